@@ -1,0 +1,143 @@
+//! The `Device` trait and the handles that it gives out.
+
+use ettin_formats::Matrix;
+
+use crate::{Batch, Op, PAGE_TOKENS, RopeSpec};
+
+/// Why a device could not do as asked.
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceError {
+    /// An allocation failed.
+    #[error("not enough memory for {bytes} bytes of {what}; use a smaller model or context (-c)")]
+    OutOfMemory {
+        /// The purpose of the allocation.
+        what: &'static str,
+        /// Its size.
+        bytes: usize,
+    },
+    /// The device cannot run this shape, format or setting.
+    #[error("{0}")]
+    Unsupported(String),
+    /// An operation does not fit its buffers or its batch.
+    #[error("invalid operation: {0}")]
+    Invalid(String),
+}
+
+/// The result of a call to a device.
+pub type Result<T> = std::result::Result<T, DeviceError>;
+
+/// A matrix on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Weight(pub usize);
+
+/// Constant f32 values on a device: a norm's weights or a bias.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vector(pub usize);
+
+/// Rows of f32 activations on a device. It has a fixed width and capacity, and a count of live rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffer(pub usize);
+
+/// One layer's pages of keys and values on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cache(pub usize);
+
+/// A rotary embedding on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rope(pub usize);
+
+/// How a matrix will be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    /// Whole, at every step. It can serve as an embedding table too.
+    Projection,
+    /// A few rows at a time, so it may stay in its file.
+    Lookup,
+}
+
+/// The arithmetic of a device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precision {
+    /// Activations may be narrowed, with scales.
+    #[default]
+    Fast,
+    /// Everything stays in f32. Slow; it separates a wiring mistake from rounding.
+    Exact,
+}
+
+/// The storage type of keys and values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheType {
+    /// Half precision. Larger values saturate at 65504.
+    F16,
+    /// Single precision.
+    F32,
+}
+
+/// The size of one layer's cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheShape {
+    /// Pages of [`PAGE_TOKENS`] tokens, shared by all sequences.
+    pub pages: usize,
+    /// Key and value heads.
+    pub heads: usize,
+    /// Channels in a key.
+    pub key_width: usize,
+    /// Channels in a value.
+    pub value_width: usize,
+    /// The storage type.
+    pub element: CacheType,
+}
+
+impl CacheShape {
+    /// The size with every page in use, saturating at `usize::MAX`.
+    pub fn bytes(&self) -> usize {
+        let element_bytes = match self.element {
+            CacheType::F16 => 2,
+            CacheType::F32 => 4,
+        };
+        [self.pages, PAGE_TOKENS, self.heads, self.key_width + self.value_width]
+            .into_iter()
+            .fold(element_bytes, usize::saturating_mul)
+    }
+}
+
+/// Something that holds a model's tensors and runs its operations.
+///
+/// A row's results depend only on its own input, its phase and its sequence's cache: never on the
+/// other rows of the batch, or on the number of threads. Handles last as long as the device.
+pub trait Device: Send {
+    /// One line for the log, such as `CPU, AVX2, 16 threads`.
+    fn describe(&self) -> String;
+
+    /// Takes a matrix, still compressed. If it is copied, its file's pages are released.
+    fn load_weight(&mut self, matrix: &Matrix, usage: Usage) -> Result<Weight>;
+
+    /// Takes constant values.
+    fn load_vector(&mut self, values: &[f32]) -> Result<Vector>;
+
+    /// Takes a rotary embedding.
+    fn load_rope(&mut self, spec: &RopeSpec) -> Result<Rope>;
+
+    /// Reserves up to `rows` rows of `width` activations.
+    fn alloc_buffer(&mut self, rows: usize, width: usize) -> Result<Buffer>;
+
+    /// Reserves a cache. A device may commit the memory only as pages are first used.
+    fn alloc_cache(&mut self, shape: CacheShape) -> Result<Cache>;
+
+    /// Starts a step. Every [`run`](Self::run) until the next `begin` must be given this batch.
+    fn begin(&mut self, batch: &Batch) -> Result<()>;
+
+    /// Runs an operation, or records it to run by the next [`read`](Self::read) or
+    /// [`finish`](Self::finish). After a first step of its size, this allocates nothing.
+    fn run(&mut self, batch: &Batch, op: &Op) -> Result<()>;
+
+    /// Waits for every operation so far.
+    fn finish(&mut self) -> Result<()>;
+
+    /// Replaces a buffer's live rows.
+    fn write(&mut self, buffer: Buffer, rows: &[f32]) -> Result<()>;
+
+    /// Waits for every operation so far, and lends a buffer's live rows.
+    fn read(&mut self, buffer: Buffer) -> Result<&[f32]>;
+}
