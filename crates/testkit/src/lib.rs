@@ -1,0 +1,20 @@
+//! Finds the outside references that some tests compare with. Internal to ettin.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+/// The path in the environment variable `name`. Without it the calling test should return, and is
+/// reported as skipped.
+///
+/// # Panics
+/// If it is unset while `CI` is set: continuous integration skips nothing.
+pub fn outside(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os(name).map(PathBuf::from);
+    if path.is_none() {
+        assert!(std::env::var_os("CI").is_none(), "{name} must be set in CI");
+        let thread = std::thread::current();
+        // The test harness hides `eprintln!` for a test that passes, but not a direct write.
+        let _ = writeln!(std::io::stderr(), "skipped: {} needs {name}", thread.name().unwrap_or("a test"));
+    }
+    path
+}
