@@ -1,6 +1,37 @@
 //! Resolves, downloads and caches models from Hugging Face. Internal to ettin.
+//!
+//! A request becomes a plan, the files of one commit that the model needs. The same rules plan from
+//! the server's listing and from the cache, which has the layout of `huggingface_hub`.
+
+mod api;
+mod cache;
+mod checkpoint;
+mod download;
+mod error;
+mod gguf;
+mod http;
+mod listing;
+mod offline;
+mod plan;
+mod progress;
+mod settings;
+mod spec;
 
 use std::path::PathBuf;
+
+pub use error::Error;
+pub use settings::Settings;
+
+use crate::api::Api;
+use crate::cache::Cache;
+use crate::http::Client;
+use crate::plan::Plan;
+use crate::spec::Spec;
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// Takes one line for the user.
+pub type Log<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// A model on Hugging Face, as the command line names it.
 #[derive(Clone, Debug, Default)]
@@ -15,15 +46,39 @@ pub struct Request {
     pub offline: bool,
 }
 
-/// Why a model could not be fetched. Each message is one line.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The cache has no whole copy.
-    #[error("{0} is not in the cache")]
-    NotCached(String),
+/// Returns the GGUF file (the first shard of a split set) or the snapshot folder, after downloading
+/// what the cache lacks. Settings come from the environment, and progress goes to standard error.
+pub fn resolve(request: &Request) -> Result<PathBuf> {
+    resolve_with(request, &Settings::from_env()?, &|line| eprintln!("{line}"))
 }
 
-/// Returns the GGUF file (the first shard of a split set) or the snapshot folder.
-pub fn resolve(request: &Request) -> Result<PathBuf, Error> {
-    Err(Error::NotCached(request.repo.clone()))
+/// [`resolve`] with explicit settings and log.
+pub fn resolve_with(request: &Request, settings: &Settings, log: Log) -> Result<PathBuf> {
+    let spec = Spec::parse(request)?;
+    let cache = Cache::new(&settings.cache, &spec.repo);
+    let finish = |plan: Plan| {
+        if plan.listing.files.contains(plan::PRESET) {
+            log(&format!("{}: preset.ini is not used; choose a model with :QUANT or --hf-file", spec.repo));
+        }
+        let snapshot = cache.snapshot(&plan.listing.commit);
+        plan.gguf.map(|file| snapshot.join(file)).unwrap_or(snapshot)
+    };
+
+    let cached = offline::plan(&cache, &spec);
+    if request.offline || settings.offline {
+        return cached.map(finish);
+    }
+    let client = Client::new(settings, &spec.repo);
+    let api = Api { client: &client, has_fallback: cached.is_ok() };
+    match (plan::make(&api, &spec), cached) {
+        (Ok(plan), _) => {
+            download::fetch(&client, &cache, &plan, log)?;
+            Ok(finish(plan))
+        }
+        (Err(error), Ok(plan)) if error.is_from_server() => {
+            log(&format!("using the cached copy, because {error}"));
+            Ok(finish(plan))
+        }
+        (Err(error), _) => Err(error),
+    }
 }
