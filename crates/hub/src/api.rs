@@ -125,7 +125,7 @@ impl Source for Api<'_> {
         struct Info {
             sha: String,
         }
-        // Unlike `refs`, this route also resolves tags and commits, and every mirror serves it.
+        // Unlike `refs`, this route also resolves tags and commits, and mirrors are likelier to serve it.
         let url = self.url(&format!("revision/{}", escape(revision)));
         let Some(Page { content: Info { sha: commit }, .. }) = self.get(&url)? else { return Ok(None) };
         if !is_hash(&commit, 40) {

@@ -23,6 +23,12 @@ pub enum Error {
     /// No branch, tag or commit has that name.
     #[error("{repo} has no branch, tag or commit {revision:?}{}", offer("its branches are", branches))]
     NoRevision { repo: String, revision: String, branches: Vec<String> },
+    /// The tag can only be a branch, and is none.
+    #[error(
+        "{repo} has no GGUF files and no branch {tag:?}; leave out the tag{}",
+        offer("or use one of its branches", branches)
+    )]
+    NoBranch { repo: String, tag: String, branches: Vec<String> },
     /// No GGUF file fits the tag or `--hf-file`.
     #[error("{repo} has no GGUF file for {wanted:?}{}", offer("it has", files))]
     NoFile { repo: String, wanted: String, files: Vec<String> },
@@ -68,6 +74,7 @@ impl Error {
                 | Self::NoRepo { .. }
                 | Self::Gated { .. }
                 | Self::NoRevision { .. }
+                | Self::NoBranch { .. }
         )
     }
 }

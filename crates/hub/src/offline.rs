@@ -32,7 +32,11 @@ pub fn plan(cache: &Cache, spec: &Spec) -> Result<Plan> {
         },
         Err(Error::NoShard { file, index, .. }) => format!("shard {index} of {file:?} is missing"),
         Err(Error::NoFile { wanted, .. }) => format!("no file matches {wanted:?}"),
-        Err(Error::NoWeights { revision, branches, .. } | Error::NoRevision { revision, branches, .. }) => {
+        Err(
+            Error::NoWeights { revision, branches, .. }
+            | Error::NoRevision { revision, branches, .. }
+            | Error::NoBranch { tag: revision, branches, .. },
+        ) => {
             let others: Vec<String> = branches.into_iter().filter(|branch| *branch != revision).collect();
             let only =
                 if others.is_empty() { String::new() } else { format!(" (it knows {})", others.join(", ")) };

@@ -56,22 +56,17 @@ pub fn make(source: &impl Source, spec: &Spec) -> Result<Plan> {
 
 /// The listing to choose from, and the tag unless it was spent on naming a branch.
 fn find_revision<'a>(source: &impl Source, spec: &'a Spec) -> Result<(Listing, Option<&'a str>)> {
-    let missing = |revision: &str| Error::NoRevision {
-        repo: spec.repo.clone(),
-        revision: revision.into(),
-        branches: source.branches(),
-    };
+    let repo = spec.repo.clone();
     let revision = spec.revision.as_deref().unwrap_or(DEFAULT_BRANCH);
     let listing = source.list(revision)?;
     let has_gguf = listing.as_ref().is_some_and(|listing| !gguf::models(&listing.files.paths()).is_empty());
-    match spec.tag.as_deref() {
-        Some(branch) if !has_gguf && spec.file.is_none() && spec.revision.is_none() => {
-            Ok((source.list(branch)?.ok_or_else(|| missing(branch))?, None))
-        }
-        tag => {
-            Ok((listing.ok_or_else(|| missing(revision))?, tag.filter(|&tag| has_gguf || tag != revision)))
-        }
+    let tag = spec.tag.as_deref();
+    if let Some(tag) = tag.filter(|_| !has_gguf && spec.file.is_none() && spec.revision.is_none()) {
+        let missing = || Error::NoBranch { repo, tag: tag.into(), branches: source.branches() };
+        return Ok((source.list(tag)?.ok_or_else(missing)?, None));
     }
+    let missing = || Error::NoRevision { repo, revision: revision.into(), branches: source.branches() };
+    Ok((listing.ok_or_else(missing)?, tag.filter(|&tag| has_gguf || tag != revision)))
 }
 
 fn owned(paths: &[&str]) -> Vec<String> {
