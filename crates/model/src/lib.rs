@@ -1,1 +1,22 @@
-//! Internal to ettin.
+//! Architectures, written once for every weight format and device. Internal to ettin.
+//!
+//! [`ModelSpec::read`] interprets a checkpoint's settings, [`Blueprint::new`] checks its tensors against
+//! them, [`MemoryPlan::new`] sizes every allocation and [`Model::load`] makes them on a device.
+
+mod architectures;
+mod error;
+mod layers;
+mod loader;
+mod model;
+mod names;
+mod plan;
+mod rope;
+mod settings;
+mod spec;
+mod tensors;
+
+pub use error::{Error, Result};
+pub use model::{Blueprint, Model};
+pub use plan::{MAX_CONTEXT_LEN, MemoryPlan, Options, Scratch, State};
+pub use settings::Settings;
+pub use spec::{AttentionSpec, LayerSpec, MlpSpec, ModelSpec};

@@ -1,0 +1,56 @@
+//! Why a request was refused or failed.
+
+/// Why a request was refused or failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// There is nothing to continue.
+    #[error("the prompt is empty; give at least one token")]
+    EmptyPrompt,
+    /// A token id that the model does not have.
+    #[error("token {token} is outside the model's vocabulary; ids must be below {vocab_size}")]
+    UnknownToken {
+        /// The id.
+        token: u32,
+        /// The number of ids.
+        vocab_size: usize,
+    },
+    /// The tokens do not fit. Agents recognise this error by its wording.
+    #[error(
+        "the request needs at least {needed} tokens, which exceeds the available context size \
+         ({context_len} tokens); shorten it or raise -c"
+    )]
+    ContextOverflow {
+        /// The prompt's length, plus one if a reply must follow.
+        needed: usize,
+        /// The room for prompt and reply together.
+        context_len: usize,
+    },
+    /// A sampling value out of range.
+    #[error("{field} must be from {min} to {max}, not {value}")]
+    Sampling {
+        /// The name of the field of [`Sampling`](crate::Sampling).
+        field: &'static str,
+        /// The value given.
+        value: f32,
+        /// The least allowed.
+        min: f32,
+        /// The most allowed.
+        max: f32,
+    },
+    /// The model's arithmetic broke down.
+    #[error("the model's logits are not finite; its weights are probably corrupt, so download it again")]
+    NotFinite,
+    /// The model or its device failed.
+    #[error(transparent)]
+    Model(#[from] ettin_model::Error),
+}
+
+impl Error {
+    /// Whether the request is at fault, and not the model or the device.
+    pub fn is_bad_request(&self) -> bool {
+        !matches!(self, Self::NotFinite | Self::Model(_))
+    }
+}
+
+/// The result of a call to the engine.
+pub type Result<T> = std::result::Result<T, Error>;
