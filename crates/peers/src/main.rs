@@ -1,0 +1,103 @@
+//! Times ettin beside llama.cpp and ExLlamaV3's CPU kernel, and prints the ratios as Markdown.
+//! Internal to ettin.
+//!
+//! A machine's speed drifts from minute to minute, so the engines run in turn, and a result is the
+//! median of the rounds' ratios.
+
+mod bandwidth;
+mod kernel;
+mod models;
+mod program;
+mod rounds;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgGroup, Parser};
+
+/// Times ettin beside its peers. Run it on a quiet machine, with peers built for this CPU.
+#[derive(Parser)]
+#[command(group(ArgGroup::new("peer").required(true).multiple(true)))]
+struct Args {
+    /// llama.cpp's llama-bench, to compare on whole models
+    #[arg(long, value_name = "PATH", group = "peer", requires = "models")]
+    llama_bench: Option<PathBuf>,
+    /// A GGUF file for both engines; may be repeated
+    #[arg(short, long = "model", value_name = "PATH", requires = "llama_bench")]
+    models: Vec<PathBuf>,
+    /// A program that times ExLlamaV3's mul1 CPU kernel
+    ///
+    /// It is run as `PATH K ROWS INPUTS OUTPUTS MATRICES PASSES`. A pass multiplies ROWS Gaussian
+    /// rows by each of MATRICES distinct random matrices at K bits, with both transforms, on one
+    /// thread. It prints one number: billions of weights a second in its fastest pass, by the
+    /// wall clock, counting a weight once whatever the rows.
+    #[arg(long, value_name = "PATH", group = "peer")]
+    exllama: Option<PathBuf>,
+    /// The ettin program [default: built by cargo, or else the one beside this program]
+    #[arg(long, value_name = "PATH")]
+    ettin: Option<PathBuf>,
+    /// Threads for whole models and for the bandwidth
+    #[arg(short, long, value_name = "N", default_value = "2")]
+    threads: NonZeroUsize,
+    /// Turns that each engine takes
+    #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u16).range(3..))]
+    rounds: u16,
+    /// Timed runs of a test, or passes of a kernel, in each turn
+    #[arg(short, long, value_name = "N", default_value = "3")]
+    repetitions: NonZeroUsize,
+    /// Memory that the bandwidth and kernel tests cycle through; keep it far above the CPU's cache
+    #[arg(long, value_name = "MIB", default_value = "1024")]
+    #[arg(value_parser = clap::value_parser!(u16).range(4..))]
+    working_set: u16,
+}
+
+/// What every comparison shares.
+struct Method {
+    threads: usize,
+    rounds: usize,
+    repetitions: usize,
+    working_set_bytes: usize,
+}
+
+fn main() -> ExitCode {
+    if let Err(error) = run(Args::parse()) {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn run(args: Args) -> Result<()> {
+    let method = Method {
+        threads: args.threads.get(),
+        rounds: args.rounds.into(),
+        repetitions: args.repetitions.get(),
+        working_set_bytes: usize::from(args.working_set) << 20,
+    };
+    // Paths are checked now, not after minutes of measuring.
+    for path in [&args.llama_bench, &args.exllama, &args.ettin].into_iter().flatten() {
+        program::check_exists(path)?;
+    }
+    let models = args.models.iter().map(|path| models::Model::open(path)).collect::<Result<Vec<_>>>()?;
+
+    println!("CPU: {}. Medians of {} rounds.", cpu_name(), method.rounds);
+    if cfg!(debug_assertions) {
+        println!("This is a debug build, whose figures mean nothing: add --release.");
+    }
+    if let Some(llama_bench) = &args.llama_bench {
+        let ettin = args.ettin.map_or_else(program::find_ettin, Ok)?;
+        print!("\n{}", models::compare(&ettin, llama_bench, &models, &method)?);
+    }
+    if let Some(exllama) = &args.exllama {
+        print!("\n{}", kernel::compare(exllama, &method)?);
+    }
+    Ok(())
+}
+
+fn cpu_name() -> String {
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let name = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    name.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned()
+}
