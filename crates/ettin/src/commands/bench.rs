@@ -1,0 +1,235 @@
+//! `ettin bench`: llama-bench's method and output.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use ettin_engine::{Sequence, Wanted};
+use ettin_model::{Blueprint, MAX_CONTEXT_LEN};
+use ettin_ops::{Phase, Precision};
+use serde::Serialize;
+
+use crate::args::{ComputeArgs, ModelArgs, between, thread_count};
+use crate::load;
+use crate::report::{count, size};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Prompt lengths to prefill; 0 skips the test
+    #[arg(short = 'p', long, value_name = "N,...", default_value = "512")]
+    #[arg(value_delimiter = ',', value_parser = between(0, MAX_CONTEXT_LEN))]
+    n_prompt: Vec<usize>,
+    /// Numbers of tokens to decode; 0 skips the test
+    #[arg(short = 'n', long, value_name = "N,...", default_value = "128")]
+    #[arg(value_delimiter = ',', value_parser = between(0, MAX_CONTEXT_LEN))]
+    n_gen: Vec<usize>,
+    /// Tokens already in the cache when the clock starts
+    #[arg(short = 'd', long, value_name = "N,...", default_value = "0")]
+    #[arg(value_delimiter = ',', value_parser = between(0, MAX_CONTEXT_LEN))]
+    n_depth: Vec<usize>,
+    /// Timed runs of each test, after one to warm up
+    #[arg(short, long, value_name = "N", default_value = "5", value_parser = between(1, 1_000_000))]
+    repetitions: usize,
+    /// A Markdown table or a JSON array
+    #[arg(short, long, value_enum, default_value = "md")]
+    output: Format,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    compute: ComputeArgs,
+    /// Numbers of CPU threads [default: one for each core]
+    #[arg(short, long, value_name = "N,...", value_delimiter = ',', value_parser = thread_count())]
+    threads: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Md,
+    Json,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Test {
+    n_prompt: usize,
+    n_gen: usize,
+    n_depth: usize,
+}
+
+/// What a group of tests shares, under llama-bench's names.
+#[derive(Clone, Serialize)]
+struct Setup {
+    cpu_info: String,
+    backends: &'static str,
+    model_filename: String,
+    model_type: String,
+    model_size: usize,
+    model_n_params: usize,
+    n_ubatch: usize,
+    n_threads: usize,
+}
+
+#[derive(Serialize)]
+struct Record {
+    #[serde(flatten)]
+    setup: Setup,
+    #[serde(flatten)]
+    test: Test,
+    avg_ns: u64,
+    stddev_ns: u64,
+    avg_ts: f64,
+    stddev_ts: f64,
+    samples_ns: Vec<u64>,
+    samples_ts: Vec<f64>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let tests = args.tests();
+    ensure!(!tests.is_empty(), "there is nothing to measure; give -p or -n a value above 0");
+    let longest = tests.iter().map(|test| test.n_depth + test.tokens()).max();
+    let threads = if args.threads.is_empty() { vec![default_threads()] } else { args.threads.clone() };
+
+    let mut out = io::stdout().lock();
+    let mut records = Vec::new();
+    for n_threads in threads {
+        let device = args.compute.device.open(Some(n_threads), Precision::Fast)?;
+        let cpu_info = device.describe();
+        let checkpoint = args.model.open()?;
+        let blueprint = Blueprint::new(&checkpoint)?;
+        let options = args.compute.options(longest);
+        let plan = blueprint.plan(&options)?;
+        ensure!(
+            Some(plan.context_len) >= longest,
+            "the tests do not fit -c {}; leave it out",
+            plan.context_len
+        );
+        let bits = 8.0 * plan.weight_bytes as f64 / blueprint.parameters() as f64;
+        let setup = Setup {
+            cpu_info,
+            backends: "CPU",
+            model_filename: args.model.name(),
+            model_type: format!("{} {bits:.2} bpw", blueprint.spec().architecture),
+            model_size: plan.weight_bytes,
+            model_n_params: blueprint.parameters(),
+            n_ubatch: plan.step_rows,
+            n_threads,
+        };
+        let mut sequence = Sequence::new(load::model(&blueprint, &options, device)?);
+        for &test in &tests {
+            let record = Record::new(&setup, test, &test.measure(&mut sequence, args.repetitions)?);
+            if args.output == Format::Md {
+                record.write_row(&mut out, records.is_empty())?;
+            }
+            records.push(record);
+        }
+    }
+    if args.output == Format::Json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&records)?)?;
+    }
+    Ok(())
+}
+
+fn default_threads() -> usize {
+    1
+}
+
+impl Args {
+    fn tests(&self) -> Vec<Test> {
+        let prompts = self.n_prompt.iter().map(|&n_prompt| (n_prompt, 0));
+        let sizes = prompts.chain(self.n_gen.iter().map(|&n_gen| (0, n_gen)));
+        let at_depth =
+            |&n_depth| sizes.clone().map(move |(n_prompt, n_gen)| Test { n_prompt, n_gen, n_depth });
+        self.n_depth.iter().flat_map(at_depth).filter(|test| test.tokens() > 0).collect()
+    }
+}
+
+impl Test {
+    fn tokens(&self) -> usize {
+        self.n_prompt + self.n_gen
+    }
+
+    fn name(&self) -> String {
+        let name = if self.n_gen == 0 { format!("pp{}", self.n_prompt) } else { format!("tg{}", self.n_gen) };
+        if self.n_depth == 0 { name } else { format!("{name} @ d{}", self.n_depth) }
+    }
+
+    /// Times the test on random tokens. As in llama-bench, the warm-up is the whole prompt or one token,
+    /// and nothing is sampled.
+    fn measure(&self, sequence: &mut Sequence, repetitions: usize) -> Result<Vec<Duration>> {
+        let vocab_size = sequence.model().spec().vocab_size as u32;
+        let mut rng = fastrand::Rng::with_seed(0);
+        let mut random = |len: usize| (0..len).map(|_| rng.u32(..vocab_size)).collect::<Vec<_>>();
+        // What an earlier test left in the cache serves as depth.
+        sequence.truncate(self.n_depth);
+        feed(sequence, &random(self.n_depth - sequence.tokens().len()), &[])?;
+        feed(sequence, &random(self.n_prompt), &random(self.n_gen.min(1)))?;
+        (0..repetitions)
+            .map(|_| {
+                sequence.truncate(self.n_depth);
+                let (prompt, generated) = (random(self.n_prompt), random(self.n_gen));
+                let started = Instant::now();
+                feed(sequence, &prompt, &generated)?;
+                Ok(started.elapsed())
+            })
+            .collect()
+    }
+}
+
+fn feed(sequence: &mut Sequence, mut prompt: &[u32], generated: &[u32]) -> Result<()> {
+    while !prompt.is_empty() {
+        sequence.prefill_chunk(&mut prompt)?;
+    }
+    for &token in generated {
+        sequence.step(&[token], Phase::Decode, Wanted::Last)?;
+    }
+    Ok(())
+}
+
+impl Record {
+    fn new(setup: &Setup, test: Test, times: &[Duration]) -> Self {
+        let nanoseconds: Vec<_> = times.iter().map(|time| time.as_nanos() as f64).collect();
+        let samples_ts: Vec<_> = times.iter().map(|time| test.tokens() as f64 / time.as_secs_f64()).collect();
+        let ((avg_ns, stddev_ns), (avg_ts, stddev_ts)) = (spread(&nanoseconds), spread(&samples_ts));
+        Self {
+            setup: setup.clone(),
+            test,
+            avg_ns: avg_ns as u64,
+            stddev_ns: stddev_ns as u64,
+            avg_ts,
+            stddev_ts,
+            samples_ns: nanoseconds.iter().map(|&time| time as u64).collect(),
+            samples_ts,
+        }
+    }
+
+    fn write_row(&self, out: &mut impl Write, with_header: bool) -> io::Result<()> {
+        let mut line = |[model, size, params, backend, threads, test, rate]: [&str; 7]| {
+            writeln!(
+                out,
+                "| {model:<30} | {size:>10} | {params:>10} | {backend:<10} | {threads:>7} | {test:>15} | {rate:>20} |"
+            )
+        };
+        if with_header {
+            line(["model", "size", "params", "backend", "threads", "test", "t/s"])?;
+            let (left, right) = (|width| "-".repeat(width), |width: usize| format!("{:->width$}", ":"));
+            line([&left(30), &right(10), &right(10), &left(10), &right(7), &right(15), &right(20)])?;
+        }
+        let setup = &self.setup;
+        line([
+            &setup.model_type,
+            &size(setup.model_size),
+            &count(setup.model_n_params),
+            setup.backends,
+            &setup.n_threads.to_string(),
+            &self.test.name(),
+            &format!("{:.2} ± {:.2}", self.avg_ts, self.stddev_ts),
+        ])
+    }
+}
+
+/// The mean, and the standard deviation of a sample.
+fn spread(values: &[f64]) -> (f64, f64) {
+    let mean = values.iter().sum::<f64>() / values.len() as f64;
+    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    (mean, (squares / (values.len() - 1).max(1) as f64).sqrt())
+}

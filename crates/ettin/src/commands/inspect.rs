@@ -1,0 +1,133 @@
+//! `ettin inspect`: what a model's files hold, whether or not it can run.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use ettin_formats::{Checkpoint, Dtype, Tensor};
+use ettin_model::{Blueprint, ModelSpec, Options};
+
+use crate::args::ModelArgs;
+use crate::report::{count, printable, size};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+/// Tensors of one storage type.
+#[derive(Default)]
+struct Total {
+    tensors: usize,
+    weights: usize,
+    bytes: usize,
+}
+
+impl Total {
+    fn add(&mut self, tensor: &Tensor, weights: usize) {
+        self.tensors += 1;
+        self.weights = self.weights.saturating_add(weights);
+        self.bytes = self.bytes.saturating_add(tensor.data.len());
+    }
+
+    fn bits_per_weight(&self) -> f64 {
+        8.0 * self.bytes as f64 / self.weights.max(1) as f64
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let checkpoint = args.model.open()?;
+    let architecture = ModelSpec::claimed_architecture(&checkpoint)?;
+    let (mut all, mut types) = (Total::default(), BTreeMap::<String, Total>::new());
+    for tensor in checkpoint.tensors() {
+        let (kind, weights) = classify(&checkpoint, tensor);
+        all.add(tensor, weights);
+        types.entry(kind).or_default().add(tensor, weights);
+    }
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut field = |name: &str, value: &str| writeln!(out, "{name:<16} {}", printable(value));
+    let container = if checkpoint.gguf().is_some() { "GGUF" } else { "safetensors" };
+    field("model", &checkpoint.path().display().to_string())?;
+    field("files", &format!("{} {container}", checkpoint.files().len()))?;
+    field("architecture", &architecture)?;
+    match Blueprint::new(&checkpoint) {
+        Ok(blueprint) => {
+            // This count, unlike the tensors', leaves out EXL3's padding.
+            all.weights = blueprint.parameters();
+            describe(&blueprint)?.iter().try_for_each(|(name, value)| field(name, value))?;
+        }
+        Err(error) => field("cannot run", &error.to_string())?,
+    }
+    field("tensors", &all.tensors.to_string())?;
+    field("parameters", &format!("{} ({})", count(all.weights), all.weights))?;
+    field("size", &size(all.bytes))?;
+    field("bits per weight", &format!("{:.2}", all.bits_per_weight()))?;
+    field("overlays", &checkpoint.overlays().len().to_string())?;
+    for overlay in checkpoint.overlays() {
+        let [file, replaced] =
+            [&overlay.file, &overlay.replaced].map(|path| path.file_name().unwrap_or_default().display());
+        field("", &format!("{}: {file} replaces {replaced}", overlay.name))?;
+    }
+
+    writeln!(out, "\n{:<16} {:>8} {:>12} {:>12} {:>6}", "type", "tensors", "weights", "size", "bits")?;
+    for (kind, total) in &types {
+        let (weights, bytes, bits) = (count(total.weights), size(total.bytes), total.bits_per_weight());
+        writeln!(out, "{kind:<16} {:>8} {weights:>12} {bytes:>12} {bits:>6.2}", total.tensors)?;
+    }
+    writeln!(out, "\n{:<64} {:<8} shape", "tensor", "type")?;
+    let mut tensors: Vec<_> = checkpoint.tensors().iter().collect();
+    // Numbers in order: layer 2 before layer 10.
+    tensors.sort_by_cached_key(|tensor| {
+        tensor.name.split('.').map(|part| part.parse::<u64>().map_err(|_| part)).collect::<Vec<_>>()
+    });
+    for tensor in tensors {
+        writeln!(out, "{:<64} {:<8} {:?}", printable(&tensor.name), tensor.dtype, tensor.shape)?;
+    }
+    Ok(out.flush()?)
+}
+
+fn describe(blueprint: &Blueprint) -> Result<Vec<(&'static str, String)>> {
+    let (spec, plan) = (blueprint.spec(), blueprint.plan(&Options::default())?);
+    let (attention, mlp) = (spec.layers[0].attention, spec.layers[0].mlp);
+    let heads = format!("{} query, {} key and value", attention.query_heads, attention.kv_heads);
+    Ok(vec![
+        ("layers", spec.layers.len().to_string()),
+        ("widths", format!("{} hidden, {} feed-forward", spec.hidden_size, mlp.width)),
+        ("heads", format!("{heads}, {} wide", attention.head_width)),
+        ("vocabulary", format!("{}{}", spec.vocab_size, if spec.tied_head { ", tied head" } else { "" })),
+        ("context", format!("{} tokens, {} of F16 cache", spec.context_len, size(plan.state_bytes()))),
+    ])
+}
+
+/// The storage type that a tensor belongs to, and the weights that it holds. Scales hold none.
+fn classify(checkpoint: &Checkpoint, tensor: &Tensor) -> (String, usize) {
+    let (module, suffix) = tensor.name.rsplit_once('.').unwrap_or_default();
+    let part = |suffix: &str| checkpoint.tensor(&format!("{module}.{suffix}"));
+    let own =
+        |kind: String, holder: &Tensor, weights| (kind, if holder.name == tensor.name { weights } else { 0 });
+    if let Some(trellis) = part("trellis").filter(|_| !matches!(suffix, "bias" | "weight")) {
+        match trellis.shape[..] {
+            [inputs, outputs, words] => {
+                let codebook =
+                    ["mul1", "mcg"].into_iter().find(|marker| part(marker).is_some()).unwrap_or("3inst");
+                let kind = format!("EXL3 {} {codebook}", words as f32 / 16.0);
+                return own(kind, trellis, (inputs * outputs).saturating_mul(256));
+            }
+            [rows, _] => {
+                // A table without signs is of n-grams, whose rows have 160 values.
+                let row_len = part("signs").map_or(160, Tensor::elements);
+                return own("EXL3 table".to_owned(), trellis, rows.saturating_mul(row_len));
+            }
+            _ => {}
+        }
+    }
+    match part("weight").or_else(|| part("weight_packed")).filter(|_| suffix != "bias") {
+        Some(codes) if codes.dtype == Dtype::F8_E4M3 => own("FP8".to_owned(), codes, codes.elements()),
+        Some(codes) if codes.dtype == Dtype::U8 && part("weight_scale").is_some() => {
+            own("MXFP4".to_owned(), codes, 2 * codes.elements())
+        }
+        _ => (tensor.dtype.to_string(), tensor.elements()),
+    }
+}

@@ -1,0 +1,88 @@
+//! `ettin logits`: a model's raw output, for comparison with another implementation.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use ettin_engine::{Sequence, Wanted};
+use ettin_model::{Blueprint, Options};
+use ettin_ops::{CacheType, Phase, Precision};
+use serde_json::json;
+
+use crate::args::EngineArgs;
+use crate::load;
+
+/// Every row's logits are wanted, so this bounds the rows of a step.
+const LOGITS_BYTES: usize = 32 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Token ids
+    #[arg(long, value_name = "ID,...", required = true, value_delimiter = ',', value_parser = token)]
+    tokens: Vec<u32>,
+    /// Prefill this many, and feed the rest one by one [default: all]
+    #[arg(long, value_name = "N")]
+    prefill: Option<usize>,
+    /// Keep activations and caches in f32; slow
+    #[arg(long)]
+    exact: bool,
+    /// The safetensors file to write, with F32 `logits` of shape [tokens, vocabulary]
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+fn token(text: &str) -> Result<u32, &'static str> {
+    text.trim().parse().map_err(|_| "expected token ids such as 1,2,3")
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let Args { tokens, engine, out, .. } = &args;
+    let (prompt, rest) = tokens
+        .split_at_checked(args.prefill.unwrap_or(tokens.len()))
+        .with_context(|| format!("--prefill must be at most the number of tokens, {}", tokens.len()))?;
+    let (precision, cache_type) =
+        if args.exact { (Precision::Exact, CacheType::F32) } else { (Precision::Fast, CacheType::F16) };
+    let device = engine.compute.device.open(engine.threads, precision)?;
+    let checkpoint = engine.model.open()?;
+    let overwrites = |file: &PathBuf| is_same_file(file, out);
+    ensure!(
+        !checkpoint.files().iter().any(overwrites),
+        "{}: is part of the model; choose another --out",
+        out.display()
+    );
+
+    let blueprint = Blueprint::new(&checkpoint)?;
+    let vocab_size = blueprint.spec().vocab_size;
+    let wanted_rows = LOGITS_BYTES / (vocab_size * size_of::<f32>());
+    let options = Options { wanted_rows, cache_type, ..engine.compute.options(Some(tokens.len())) };
+    let plan = blueprint.plan(&options)?;
+    ettin_engine::check_tokens(tokens, vocab_size, tokens.len(), plan.context_len)?;
+
+    let unwritable = || format!("{}: cannot be written", out.display());
+    let mut file = BufWriter::new(File::create(out).with_context(unwritable)?);
+    write_header(&mut file, tokens.len(), vocab_size).with_context(unwritable)?;
+    let mut sequence = Sequence::new(load::model(&blueprint, &options, device)?);
+    let prefill = prompt.chunks(plan.wanted_rows).map(|chunk| (chunk, Phase::Prefill));
+    for (chunk, phase) in prefill.chain(rest.chunks(1).map(|chunk| (chunk, Phase::Decode))) {
+        let logits = sequence.step(chunk, phase, Wanted::All)?;
+        file.write_all(bytemuck::cast_slice(logits)).with_context(unwritable)?;
+    }
+    file.flush().with_context(unwritable)
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
+/// The rows follow as they are computed, since all of them may take gigabytes.
+fn write_header(file: &mut impl Write, rows: usize, vocab_size: usize) -> io::Result<()> {
+    let bytes = rows * vocab_size * size_of::<f32>();
+    let header = json!({"logits": {"dtype": "F32", "shape": [rows, vocab_size], "data_offsets": [0, bytes]}})
+        .to_string();
+    let padded_len = header.len().next_multiple_of(8);
+    file.write_all(&(padded_len as u64).to_le_bytes())?;
+    write!(file, "{header:padded_len$}")
+}

@@ -1,0 +1,42 @@
+//! Lines for the user on standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+/// Writes one line. Unlike `eprintln!`, it does not panic when nobody reads it.
+pub fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
+}
+
+/// Writes an error and its causes as one line.
+pub fn error(error: &anyhow::Error) {
+    let mut line = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    note(format_args!("error: {line}"));
+}
+
+/// Whether the reader of our output went away, as `head` does. That is no failure.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// `text` on one line, without the control characters that a corrupt file could send to the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// A size in binary units, as llama.cpp prints it.
+pub fn size(bytes: usize) -> String {
+    let mib = bytes as f64 / f64::from(1 << 20);
+    if mib < 1024.0 { format!("{mib:.2} MiB") } else { format!("{:.2} GiB", mib / 1024.0) }
+}
+
+/// A number of parameters, as llama.cpp prints it.
+pub fn count(parameters: usize) -> String {
+    let millions = parameters as f64 / 1e6;
+    if millions < 1000.0 { format!("{millions:.2} M") } else { format!("{:.2} B", millions / 1000.0) }
+}
