@@ -39,14 +39,19 @@ impl std::error::Error for Error {}
 /// escapes. The middle is what gets cut, since the end says what to do.
 fn write_printable(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
     const KEPT_AT_EACH_END: usize = 400;
-    let cut = KEPT_AT_EACH_END..text.chars().count().saturating_sub(KEPT_AT_EACH_END);
-    for (index, character) in text.chars().enumerate() {
-        if cut.contains(&index) {
-            f.write_str(if index == cut.start { "..." } else { "" })?;
-        } else if character.is_control() {
-            write!(f, "{}", character.escape_default())?;
-        } else {
+    let escaped = || {
+        text.chars().flat_map(|character| {
+            let escape = character.is_control().then(|| character.escape_default());
+            let plain = escape.is_none().then_some(character);
+            escape.into_iter().flatten().chain(plain)
+        })
+    };
+    let cut = KEPT_AT_EACH_END..escaped().count().saturating_sub(KEPT_AT_EACH_END);
+    for (index, character) in escaped().enumerate() {
+        if !cut.contains(&index) {
             f.write_char(character)?;
+        } else if index == cut.start {
+            f.write_str("...")?;
         }
     }
     Ok(())

@@ -62,7 +62,10 @@ fn header_len(path: &Path, bytes: &[u8]) -> Result<usize> {
     }
     let limit = MAX_HEADER_BYTES.min(rest.len() as u64);
     if len > limit {
-        return Err(Error::corrupt(path, format_args!("the header claims {len} bytes, of at most {limit}")));
+        return Err(Error::corrupt(
+            path,
+            format_args!("the header claims {len} bytes (at most {limit} are possible)"),
+        ));
     }
     Ok(len as usize)
 }

@@ -14,6 +14,8 @@ use crate::tensor::MAX_TENSORS;
 use crate::{Error, Result, Tensor, safetensors};
 
 const INDEX: &str = "model.safetensors.index.json";
+/// How the names of GGUF files that go with a model start: its calibration data and its drafters.
+const COMPANION_PREFIXES: [&str; 5] = ["imatrix", "mtp-", "dflash-", "eagle3-", "dspark-"];
 
 /// What lies directly in a folder, in name order.
 pub(super) struct Listing<'a> {
@@ -48,7 +50,8 @@ impl<'a> Listing<'a> {
         let is_model = |path: &&PathBuf| {
             // Models are often named "-imatrix-Q4_K_M" too, so only a name's end marks the data itself.
             let stem = path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-            !(stem.contains("mmproj") || stem.starts_with("imatrix") || stem.ends_with("imatrix"))
+            let is_companion = COMPANION_PREFIXES.iter().any(|prefix| stem.starts_with(prefix));
+            !(is_companion || stem.contains("mmproj") || stem.ends_with("imatrix"))
         };
         let first_shard =
             |path: &PathBuf| ShardName::parse(path).map_or(path.clone(), |name| name.sibling(1));

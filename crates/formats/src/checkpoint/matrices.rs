@@ -60,7 +60,7 @@ impl Checkpoint {
         if scales.shape != grid {
             let (name, shape) = (&scales.name, &scales.shape);
             let what = format_args!(
-                "tensor {name} has shape {shape:?}, not the {grid:?} of 128x128 blocks, an FP8 scheme"
+                "{name} gives FP8 scales of shape {shape:?} (128x128 blocks would have {grid:?})"
             );
             return Err(unsupported(&scales.file, what));
         }

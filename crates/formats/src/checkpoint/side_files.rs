@@ -20,7 +20,10 @@ pub(super) fn read_text(path: &Path, max_bytes: usize) -> Result<Option<String>>
     }
     let bytes = Bytes::map(path)?;
     if bytes.len() > max_bytes {
-        return Err(Error::corrupt(path, format_args!("has {} bytes, of at most {max_bytes}", bytes.len())));
+        return Err(Error::corrupt(
+            path,
+            format_args!("has {} bytes (the limit is {max_bytes})", bytes.len()),
+        ));
     }
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     refuse_placeholder(path, bytes)?;

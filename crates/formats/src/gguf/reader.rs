@@ -157,9 +157,8 @@ impl<'a> Header<'a> {
     fn shape(&mut self, name: &str) -> Result<Vec<usize>> {
         let rank = self.u32()?;
         if rank > MAX_RANK {
-            return Err(
-                self.corrupt(format_args!("tensor {name} claims {rank} dimensions, of at most {MAX_RANK}"))
-            );
+            return Err(self
+                .corrupt(format_args!("tensor {name} claims {rank} dimensions (the limit is {MAX_RANK})")));
         }
         let mut shape = vec![0; rank as usize];
         // The file lists the contiguous extent first.
@@ -191,7 +190,9 @@ impl<'a> Header<'a> {
     fn count(&mut self, limit: usize, what: impl Display) -> Result<usize> {
         match self.u64()? {
             count if count <= limit as u64 => Ok(count as usize),
-            count => Err(self.corrupt(format_args!("the header claims {count} {what}, of at most {limit}"))),
+            count => {
+                Err(self.corrupt(format_args!("the header claims {count} {what} (the limit is {limit})")))
+            }
         }
     }
 
