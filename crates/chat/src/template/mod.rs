@@ -1,0 +1,104 @@
+//! Renders a model's chat template as transformers does.
+
+mod authorship;
+mod python;
+mod tojson;
+
+use minijinja::ErrorKind;
+use minijinja::value::Serde;
+use serde_json::{Map, Value};
+
+use crate::tokenizer::AddedTokens;
+use crate::{Error, Result};
+
+/// Published templates are under 30 KB.
+const MAX_SOURCE_BYTES: usize = 1 << 20;
+/// The budget of one rendering. A unit pays for an instruction or for 64 bytes, so it bounds both time and
+/// memory. Published templates take a few hundred for a message, but some pass over all the others too.
+const FUEL: usize = 1_000_000;
+const FUEL_PER_MESSAGE: usize = 10_000;
+const MAX_FUEL: usize = 50_000_000;
+
+/// A conversation that awaits the assistant's next message.
+#[derive(Clone, Debug, Default)]
+pub struct Conversation {
+    /// Objects with `role`, `content` and whatever else the template reads.
+    pub messages: Vec<Value>,
+    /// Further template variables, such as `enable_thinking`.
+    pub variables: Map<String, Value>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Template {
+    source: String,
+    /// `bos_token` and the like.
+    named_tokens: Vec<(&'static str, String)>,
+}
+
+/// A prompt, and the ascending byte offsets at which markup in it is meant as a token.
+pub(crate) struct Rendered {
+    pub text: String,
+    pub token_offsets: Vec<usize>,
+}
+
+impl Template {
+    pub fn new(source: &str, named_tokens: Vec<(&'static str, String)>) -> Self {
+        Self { source: python::adapt_source(source), named_tokens }
+    }
+
+    pub fn render(&self, conversation: &Conversation, added: &AddedTokens) -> Result<Rendered> {
+        if self.source.len() > MAX_SOURCE_BYTES {
+            return Err(Error::Template(format!("it is longer than {MAX_SOURCE_BYTES} bytes")));
+        }
+        let now = jiff::Zoned::now();
+        let text = self.text(conversation, &now)?;
+        let token_offsets = authorship::token_offsets(self, conversation, &now, added, &text)?;
+        Ok(Rendered { text, token_offsets })
+    }
+
+    pub fn text(&self, conversation: &Conversation, now: &jiff::Zoned) -> Result<String> {
+        self.evaluate(conversation, now).map_err(describe)
+    }
+
+    fn evaluate(
+        &self,
+        conversation: &Conversation,
+        now: &jiff::Zoned,
+    ) -> std::result::Result<String, minijinja::Error> {
+        let Conversation { messages, variables } = conversation;
+        let bytes: usize = messages.iter().chain(variables.values()).map(text_bytes).sum();
+        let mut environment = python::environment(now.clone())?;
+        environment.set_fuel(Some(MAX_FUEL.min(FUEL + FUEL_PER_MESSAGE * messages.len() + bytes) as u64));
+        // Later globals replace earlier ones, so a request's variables cannot replace the model's.
+        environment.add_global("tools", ());
+        environment.add_global("documents", ());
+        for (name, value) in variables {
+            environment.add_global(name, Serde(value));
+        }
+        for (name, token) in &self.named_tokens {
+            environment.add_global(*name, token.as_str());
+        }
+        environment.add_global("messages", Serde(messages));
+        environment.add_global("add_generation_prompt", true);
+        environment.render_str(&self.source, ())
+    }
+}
+
+fn text_bytes(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(text_bytes).sum(),
+        Value::Object(entries) => entries.values().map(text_bytes).sum(),
+        other => other.as_str().map_or(1, str::len),
+    }
+}
+
+fn describe(error: minijinja::Error) -> Error {
+    let cause = match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => "it takes too much time or memory".to_owned(),
+        (ErrorKind::InvalidOperation, Some(detail)) => detail.to_owned(),
+        (kind, Some(detail)) => format!("{kind}: {detail}"),
+        (kind, None) => kind.to_string(),
+    };
+    let line = error.line().map(|line| format!(" (line {line})")).unwrap_or_default();
+    Error::Template(cause.replace('\n', " ") + &line)
+}
