@@ -5,11 +5,15 @@
 //! [`conformance`] holds every other device to it.
 
 mod batch;
+pub mod conformance;
 mod device;
+mod ledger;
 mod op;
+pub mod reference;
 
 pub use batch::{Batch, Input, PAGE_TOKENS, Phase, Row, Run};
 pub use device::{
     Buffer, Cache, CacheShape, CacheType, Device, DeviceError, Precision, Result, Rope, Usage, Vector, Weight,
 };
+pub use ledger::{BufferShape, Ledger};
 pub use op::{Mask, Norm, Op, Pairing, RopeSpec, Source, Target};

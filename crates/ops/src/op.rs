@@ -1,6 +1,6 @@
 //! The operations that every device implements.
 
-use crate::{Buffer, Cache, Rope, Vector, Weight};
+use crate::{Buffer, Cache, Rope, Run, Vector, Weight};
 
 /// RMS normalisation, then a product with `weight`.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +26,15 @@ pub enum Source {
         /// As wide as `gate`.
         up: Buffer,
     },
+}
+
+impl Source {
+    /// The buffer that gives the source its width and its rows.
+    pub fn buffer(&self) -> Buffer {
+        match *self {
+            Self::Plain(rows) | Self::Normed(rows, _) | Self::Gated { gate: rows, .. } => rows,
+        }
+    }
 }
 
 /// One linear layer of a projection.
@@ -63,6 +72,15 @@ pub struct RopeSpec {
     pub magnitude: f32,
 }
 
+impl RopeSpec {
+    /// The sine and cosine of one pair's angle, times the magnitude.
+    pub fn sin_cos(&self, pair: usize, position: [u32; 3]) -> (f32, f32) {
+        let angle = position[usize::from(self.axes[pair])] as f32 * self.frequencies[pair];
+        let (sin, cos) = angle.sin_cos();
+        (sin * self.magnitude, cos * self.magnitude)
+    }
+}
+
 /// Which keys of its sequence a row sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mask {
@@ -70,6 +88,16 @@ pub enum Mask {
     Causal,
     /// All of them, up to the end of its run.
     Full,
+}
+
+impl Mask {
+    /// How many of its sequence's first tokens the batch's row `row`, which is in `run`, sees.
+    pub fn visible_len(self, run: &Run, row: usize) -> usize {
+        match self {
+            Self::Causal => run.cached_len + row - run.rows.start + 1,
+            Self::Full => run.end_len(),
+        }
+    }
 }
 
 /// One operation over the live rows of its buffers. An output takes its input's row count.
