@@ -42,7 +42,11 @@ pub struct SamplingArgs {
 
 /// Parses a count, where -1 means no limit.
 pub fn limit(text: &str) -> Result<usize, &'static str> {
-    if text == "-1" { Ok(usize::MAX) } else { text.parse().map_err(|_| "give a whole number, or -1 for no limit") }
+    if text == "-1" {
+        Ok(usize::MAX)
+    } else {
+        text.parse().map_err(|_| "give a whole number, or -1 for no limit")
+    }
 }
 
 fn seed(text: &str) -> Result<u64, &'static str> {
@@ -65,7 +69,9 @@ impl SamplingArgs {
         };
         match options.over(Sampling::default()) {
             Ok(_) => Ok(options),
-            Err(error) => Err(anyhow!("--{}", error.to_string().replace("temperature", "temp").replace('_', "-"))),
+            Err(error) => {
+                Err(anyhow!("--{}", error.to_string().replace("temperature", "temp").replace('_', "-")))
+            }
         }
     }
 }

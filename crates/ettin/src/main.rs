@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod generation;
 mod load;
 mod report;
 
@@ -12,8 +13,13 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
 /// llama.cpp's options of one dash and several letters, which clap would read as bundles.
-const SINGLE_DASH: [(&str, &str); 4] =
-    [("-hf", "--hf-repo"), ("-hfr", "--hf-repo"), ("-hff", "--hf-file"), ("-ub", "--ubatch-size")];
+const SINGLE_DASH: [(&str, &str); 5] = [
+    ("-hf", "--hf-repo"),
+    ("-hfr", "--hf-repo"),
+    ("-hff", "--hf-file"),
+    ("-ub", "--ubatch-size"),
+    ("-sys", "--system-prompt"),
+];
 
 /// Runs language models from GGUF, EXL3 and safetensors.
 #[derive(Parser)]

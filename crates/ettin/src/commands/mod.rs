@@ -3,9 +3,15 @@
 mod bench;
 mod inspect;
 mod logits;
+mod run;
+mod serve;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Serve a model through an OpenAI-compatible API
+    Serve(serve::Args),
+    /// Chat in the terminal, or write one reply
+    Run(run::Args),
     /// Measure prefill and decode speed, by llama-bench's method
     Bench(bench::Args),
     /// Write the logits of some token ids as safetensors
@@ -17,6 +23,8 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Serve(args) => serve::run(args),
+            Self::Run(args) => run::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Logits(args) => logits::run(args),
             Self::Inspect(args) => inspect::run(args),

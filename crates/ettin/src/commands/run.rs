@@ -142,7 +142,9 @@ impl Session {
         written.and_then(|()| writeln!(out)).context("cannot write to standard output")?;
         if outcome.finish == Finish::Length && outcome.generated_tokens < self.max_tokens {
             let context_len = self.generator.context_len();
-            report::note(format_args!("the reply was cut off: the context of {context_len} tokens is full; raise -c"));
+            report::note(format_args!(
+                "the reply was cut off: the context of {context_len} tokens is full; raise -c"
+            ));
         }
         Ok(reply)
     }

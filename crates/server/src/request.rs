@@ -1,0 +1,64 @@
+//! The one request that every dialect is translated to.
+
+use ettin_chat::Conversation;
+use ettin_engine::Sampling;
+
+/// Asks for one reply.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// What to reply to.
+    pub prompt: Prompt,
+    /// The most tokens to generate. The context limits it too.
+    pub max_tokens: Option<usize>,
+    /// Departures from the default sampling.
+    pub sampling: SamplingOptions,
+    /// The reply ends before the first of these strings.
+    pub stop: Vec<String>,
+    /// Carries on past the tokens with which the model ends a reply, as benchmarks want.
+    pub ignore_eos: bool,
+}
+
+/// What the model is given.
+#[derive(Clone, Debug)]
+pub enum Prompt {
+    /// Messages for the model's chat template.
+    Chat(Conversation),
+    /// Text to continue, in which the caller may spell special tokens.
+    Text(String),
+    /// Token ids to continue, exactly as given.
+    Tokens(Vec<u32>),
+}
+
+/// The fields of [`Sampling`], each of which may be left to a default.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[expect(missing_docs, reason = "`Sampling` describes the fields")]
+pub struct SamplingOptions {
+    pub temperature: Option<f32>,
+    pub top_k: Option<usize>,
+    pub top_p: Option<f32>,
+    pub min_p: Option<f32>,
+    pub repeat_penalty: Option<f32>,
+    pub repeat_last_n: Option<usize>,
+    pub presence_penalty: Option<f32>,
+    pub frequency_penalty: Option<f32>,
+    pub seed: Option<u64>,
+}
+
+impl SamplingOptions {
+    /// These options, with `defaults` for those left unset. Refuses a value out of range.
+    pub fn over(&self, defaults: Sampling) -> ettin_engine::Result<Sampling> {
+        let sampling = Sampling {
+            temperature: self.temperature.unwrap_or(defaults.temperature),
+            top_k: self.top_k.unwrap_or(defaults.top_k),
+            top_p: self.top_p.unwrap_or(defaults.top_p),
+            min_p: self.min_p.unwrap_or(defaults.min_p),
+            repeat_penalty: self.repeat_penalty.unwrap_or(defaults.repeat_penalty),
+            repeat_last_n: self.repeat_last_n.unwrap_or(defaults.repeat_last_n),
+            presence_penalty: self.presence_penalty.unwrap_or(defaults.presence_penalty),
+            frequency_penalty: self.frequency_penalty.unwrap_or(defaults.frequency_penalty),
+            seed: self.seed.or(defaults.seed),
+        };
+        sampling.validate()?;
+        Ok(sampling)
+    }
+}

@@ -1,0 +1,111 @@
+//! The server's life: listen, load, answer, exit.
+
+use std::io::{self, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use ettin_engine::Engine;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{oneshot, watch};
+
+use crate::Generator;
+use crate::openai::unix_time;
+use crate::queue::Queue;
+use crate::routes::{App, router};
+
+/// How long clients get to take their last events once the server is told to exit.
+const EXIT_TIME: Duration = Duration::from_secs(2);
+
+/// Why the server could not start or carry on.
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    /// Another program has the port.
+    #[error("port {1} on {0} is already in use; stop the program that has it, or choose another --port")]
+    PortInUse(String, u16),
+    /// The address is not one of this machine's, or not allowed.
+    #[error("cannot listen on {0} port {1}: {2}; check --host and --port")]
+    Address(String, u16, io::Error),
+    /// The system refused a thread or a socket.
+    #[error("cannot run the server: {0}")]
+    System(io::Error),
+    /// A bug.
+    #[error("the thread that runs the model has crashed")]
+    Crashed,
+}
+
+/// A server that has its port.
+pub struct Server {
+    listener: TcpListener,
+}
+
+impl Server {
+    /// Takes the port. Port 0 takes any that is free.
+    pub fn bind(host: &str, port: u16) -> Result<Self, ServeError> {
+        let listener = TcpListener::bind((host, port)).map_err(|cause| match cause.kind() {
+            io::ErrorKind::AddrInUse => ServeError::PortInUse(host.to_owned(), port),
+            _ => ServeError::Address(host.to_owned(), port, cause),
+        })?;
+        Ok(Self { listener })
+    }
+
+    /// Answers requests until SIGINT or SIGTERM, with 503 until `load` has returned. The thread that
+    /// loads and runs the model is not waited for, since a download or a step can take long.
+    pub fn run<E: From<ServeError> + Send + 'static>(
+        self,
+        model_name: String,
+        load: impl FnOnce() -> Result<(Generator, Engine), E> + Send + 'static,
+    ) -> Result<(), E> {
+        // One thread for HTTP and one for tokenizing, both asleep while the model computes.
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.max_blocking_threads(1).enable_all().build().map_err(ServeError::System)?;
+        let result = runtime.block_on(self.serve(model_name, load));
+        runtime.shutdown_background();
+        result.map_err(ServeError::System)?
+    }
+
+    async fn serve<E: From<ServeError> + Send + 'static>(
+        self,
+        model_name: String,
+        load: impl FnOnce() -> Result<(Generator, Engine), E> + Send + 'static,
+    ) -> io::Result<Result<(), E>> {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let address = self.listener.local_addr()?;
+        self.listener.set_nonblocking(true)?;
+        // Tokens are tiny writes, which must not wait for the previous one's acknowledgement.
+        let listener =
+            tokio::net::TcpListener::from_std(self.listener)?.tap_io(|io| _ = io.set_nodelay(true));
+
+        let (exit, mut exiting) = watch::channel(false);
+        let (queue, worker) = Queue::new(exiting.clone());
+        let loaded = Arc::new(OnceLock::new());
+        let app = App { model_name, generator: loaded.clone(), queue, started: unix_time() };
+        let (report, failure) = oneshot::channel();
+        std::thread::Builder::new().name("engine".into()).spawn(move || match load() {
+            Ok((generator, mut engine)) => {
+                let generator = loaded.get_or_init(|| generator);
+                announce(address, generator.context_len());
+                worker.run(generator, &mut engine);
+            }
+            Err(error) => _ = report.send(error),
+        })?;
+
+        let exited = async move { _ = exiting.wait_for(|&exiting| exiting).await };
+        let http =
+            tokio::spawn(axum::serve(listener, router(app)).with_graceful_shutdown(exited).into_future());
+        let result = tokio::select! {
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+            error = failure => Err(error.unwrap_or_else(|_| ServeError::Crashed.into())),
+        };
+        exit.send_replace(true);
+        let _ = tokio::time::timeout(EXIT_TIME, http).await;
+        Ok(result)
+    }
+}
+
+fn announce(address: SocketAddr, context_len: usize) {
+    let _ = writeln!(io::stderr(), "listening on http://{address} with a context of {context_len} tokens");
+}
