@@ -22,6 +22,7 @@ impl Chat {
             Some(metadata) => Settings::of_gguf(metadata)?,
             None => Settings::of_folder(checkpoint, checkpoint.folder().unwrap_or(checkpoint.path()))?,
         };
+        release_freed_memory();
         let Settings { tokenizer, template, named_tokens, text_bos, chat_bos, declared_ends } = settings;
         let well_known = END_OF_TURN.iter().filter_map(|spelling| Some(tokenizer.added().get(spelling)?.id));
         let mut end_tokens: Vec<u32> = well_known.chain(declared_ends).collect();
@@ -68,6 +69,15 @@ impl Chat {
 
     fn template(&self) -> Result<&Template> {
         self.template.as_ref().ok_or(Error::NoTemplate)
+    }
+}
+
+/// Building a large vocabulary frees tens of megabytes of small strings, which glibc would keep resident.
+fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` takes no pointer, locks what it touches, and frees nothing that is in use.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 
