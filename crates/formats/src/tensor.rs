@@ -40,8 +40,6 @@ impl Dtype {
     pub const I16: Self = Self::Raw { name: "I16", bits: 16 };
     /// 32-bit integers.
     pub const I32: Self = Self::Raw { name: "I32", bits: 32 };
-    /// 64-bit integers.
-    pub const I64: Self = Self::Raw { name: "I64", bits: 64 };
 
     /// The type that safetensors calls `name`.
     pub fn from_safetensors_name(name: &str) -> Option<Self> {
