@@ -46,7 +46,7 @@ impl DeviceKind {
             bail!("--device vulkan is not in this build; use --device cpu");
         }
         let _ = (threads, precision);
-        bail!("this build has no device")
+        Ok(Box::new(ettin_ops::reference::ReferenceDevice::default()))
     }
 }
 

@@ -1,7 +1,14 @@
-//! Finds the outside references that some tests compare with. Internal to ettin.
+//! What tests share: tiny seeded models, and the outside references that some tests compare with.
+//! Internal to ettin.
+
+mod references;
+mod tiny;
 
 use std::io::Write;
 use std::path::PathBuf;
+
+pub use references::{SmolLm2, convert_to_gguf, script, stdout_of};
+pub use tiny::{Storage, Tiny};
 
 /// The path in the environment variable `name`. Without it the calling test should return, and is
 /// reported as skipped.

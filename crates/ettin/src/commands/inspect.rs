@@ -38,7 +38,8 @@ impl Total {
 
 pub fn run(args: Args) -> Result<()> {
     let checkpoint = args.model.open()?;
-    let architecture = ModelSpec::claimed_architecture(&checkpoint)?;
+    // The cause is shown below, as the reason that the model cannot run.
+    let architecture = ModelSpec::claimed_architecture(&checkpoint).unwrap_or_else(|_| "unknown".to_owned());
     let (mut all, mut types) = (Total::default(), BTreeMap::<String, Total>::new());
     for tensor in checkpoint.tensors() {
         let (kind, weights) = classify(&checkpoint, tensor);
