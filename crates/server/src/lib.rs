@@ -13,7 +13,14 @@ mod request;
 mod routes;
 mod serve;
 
+use std::io::Write;
+
 pub use error::Error;
 pub use generator::{Generator, Job};
 pub use request::{Prompt, Request, SamplingOptions};
 pub use serve::{ServeError, Server};
+
+/// Unlike `eprintln!`, this does not panic when nobody reads the log.
+fn log(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}

@@ -1,6 +1,5 @@
 //! Hands jobs to the one thread that owns the engine, in order of arrival.
 
-use std::io::Write;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Weak, mpsc};
 
@@ -8,7 +7,7 @@ use ettin_engine::{Engine, Finish, Outcome};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use crate::{Error, Generator, Job};
+use crate::{Error, Generator, Job, log};
 
 /// Requests that may be running or waiting at once.
 pub(crate) const MAX_REQUESTS: usize = 64;
@@ -79,7 +78,10 @@ impl Worker {
     /// Runs jobs until the queue is dropped.
     pub fn run(self, generator: &Generator, engine: &mut Engine) {
         for Waiting { job, streamed, events } in self.0 {
-            let Some(job) = job.upgrade() else { continue };
+            let Some(job) = job.upgrade() else {
+                log("a request was cancelled while it waited");
+                continue;
+            };
             // Sending fails only when the client has left, which `is_closed` notices.
             let send = |event| _ = events.send(event);
             let mut unsent = String::new();
@@ -95,8 +97,7 @@ impl Worker {
                 send(Event::Text(unsent));
             }
             send(Event::End(result));
-            // A closed log is no reason to stop serving.
-            let _ = writeln!(std::io::stderr(), "{summary}");
+            log(&summary);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The server's life: listen, load, answer, exit.
 
-use std::io::{self, Write};
-use std::net::{SocketAddr, TcpListener};
+use std::io;
+use std::net::TcpListener;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use ettin_engine::Engine;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 
-use crate::Generator;
 use crate::openai::unix_time;
 use crate::queue::Queue;
 use crate::routes::{App, router};
+use crate::{Generator, log};
 
 /// How long clients get to take their last events once the server is told to exit.
 const EXIT_TIME: Duration = Duration::from_secs(2);
@@ -86,7 +86,10 @@ impl Server {
         std::thread::Builder::new().name("engine".into()).spawn(move || match load() {
             Ok((generator, mut engine)) => {
                 let generator = loaded.get_or_init(|| generator);
-                announce(address, generator.context_len());
+                log(&format!(
+                    "listening on http://{address} with a context of {} tokens",
+                    generator.context_len()
+                ));
                 worker.run(generator, &mut engine);
             }
             Err(error) => _ = report.send(error),
@@ -104,8 +107,4 @@ impl Server {
         let _ = tokio::time::timeout(EXIT_TIME, http).await;
         Ok(result)
     }
-}
-
-fn announce(address: SocketAddr, context_len: usize) {
-    let _ = writeln!(io::stderr(), "listening on http://{address} with a context of {context_len} tokens");
 }

@@ -1,0 +1,99 @@
+//! `ettin run`.
+
+use std::io::{Seek, Write};
+use std::path::Path;
+use std::process::Command;
+
+use ettin_testkit::{SmolLm2, Tiny, stdout_of};
+use tempfile::TempDir;
+
+fn tiny_model() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    Tiny::qwen3().write_folder(folder.path());
+    folder
+}
+
+fn run(model: impl AsRef<Path>, options: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ettin"));
+    command.args(["run", "-t", "1", "-m"]).arg(model.as_ref()).args(options);
+    command
+}
+
+/// The standard output and error of a successful run with this input.
+fn converse(mut command: Command, input: &str) -> (String, String) {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
+    let output = command.stdin(file).output().unwrap();
+    let [out, log] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{log}");
+    (out, log)
+}
+
+#[test]
+fn one_reply_follows_the_seed_the_limit_and_the_system_prompt() {
+    let model = tiny_model();
+    let reply = |options: &[&str]| stdout_of(run(&model, &["-p", "-hf"]).args(options));
+    let first = reply(&["-n", "16", "--seed", "1"]);
+    assert_eq!(reply(&["-n", "16", "--seed", "1"]), first);
+    assert_ne!(reply(&["-n", "16", "--seed", "2"]), first);
+    assert_ne!(reply(&["-n", "16", "--seed", "1", "-sys", "Be brief."]), first);
+    assert_eq!(reply(&["-n", "16", "--temp", "0"]), reply(&["-n", "16", "--top-k", "1"]));
+    assert_eq!(reply(&["-n", "0"]), "\n");
+}
+
+#[test]
+fn a_chat_keeps_its_history_until_the_input_ends() {
+    let model = tiny_model();
+    let chat = |input| converse(run(&model, &["-n", "12", "--seed", "1"]), input).0;
+    let one = stdout_of(&mut run(&model, &["-n", "12", "--seed", "1", "-p", "One"]));
+    assert_eq!([chat(""), chat("\u{feff}One\r\n\r\n")], ["", &one]);
+    assert_ne!(chat("One\nTwo").strip_prefix(&one).unwrap(), chat("Two"));
+}
+
+#[test]
+fn a_full_context_is_explained_and_the_chat_goes_on() {
+    let model = tiny_model();
+    let small = |options: &[&str]| run(&model, &[&["-c", "48", "--seed", "1"], options].concat());
+    let (one, log) = converse(small(&[]), "One");
+    assert!(log.contains("cut off: the context of 48 tokens is full"), "{log}");
+    let long = "x".repeat(99);
+    let (out, log) = converse(small(&[]), &format!("One\n{long}\nOne\n"));
+    assert!(
+        log.contains("that message was left out") && log.contains("forgets the earliest 1 of 1"),
+        "{log}"
+    );
+    assert_eq!(out, one.repeat(2));
+
+    let output = small(&["-p", &long]).output().unwrap();
+    assert!(!output.status.success() && output.stdout.is_empty());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("exceeds the available context size"));
+}
+
+#[test]
+fn a_closed_output_ends_the_run_quietly() {
+    let model = tiny_model();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = run(&model, &["-p", "Hello"]);
+    command.stdout(writer);
+    let (_, log) = converse(command, "");
+    assert!(!log.contains("error") && !log.contains("panic"), "{log}");
+}
+
+#[test]
+fn a_model_with_no_template_continues_a_prompt_but_cannot_chat() {
+    let model = tiny_model();
+    std::fs::write(model.path().join("tokenizer_config.json"), "{}").unwrap();
+    let (out, log) = converse(run(&model, &["-p", "Once", "-n", "8", "--seed", "1"]), "");
+    assert!(out.len() > 4 && log.contains("as plain text"), "{log}");
+    let output = run(&model, &[]).output().unwrap();
+    assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("no chat template"));
+}
+
+#[test]
+fn smollm2_remembers_what_it_was_told() {
+    let Some(model) = SmolLm2::M360.gguf("Q8_0") else { return };
+    let input = "My dog is called Biscuit. Just say OK.\nWhat is my dog called?\n";
+    let (out, _) = converse(run(model, &["--temp", "0", "-n", "16"]), input);
+    assert!(out.lines().last().unwrap().contains("Biscuit"), "{out}");
+}
