@@ -1,5 +1,8 @@
 //! Chooses a token from a row of logits, in linear time and without allocating.
 
+#[cfg(test)]
+mod tests;
+
 use std::cmp::Ordering;
 use std::f64::consts::LN_2;
 

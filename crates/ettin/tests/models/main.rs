@@ -1,0 +1,42 @@
+//! `logits`, `bench` and `inspect`, run as a user runs them, on good and bad models.
+
+mod bad_input;
+mod commands;
+mod fidelity;
+mod golden;
+
+use std::path::Path;
+use std::process::Command;
+
+use ettin_formats::safetensors;
+use ettin_testkit::{Tiny, stdout_of};
+use tempfile::TempDir;
+
+/// `ettin COMMAND -m MODEL`.
+fn ettin(command: &str, model: &Path) -> Command {
+    let mut ettin = Command::new(env!("CARGO_BIN_EXE_ettin"));
+    ettin.args([command, "-m"]).arg(model);
+    ettin
+}
+
+/// A temporary folder, named as users name theirs.
+fn scratch() -> TempDir {
+    TempDir::with_prefix("modèle d'essai ").unwrap()
+}
+
+fn folder_of(model: &Tiny) -> TempDir {
+    let folder = scratch();
+    model.write_folder(folder.path());
+    folder
+}
+
+/// The rows that `ettin logits` writes.
+fn logits(model: &Path, tokens: &[u32], options: &[&str]) -> Vec<Vec<f32>> {
+    let folder = scratch();
+    let out = folder.path().join("logits.safetensors");
+    let ids: Vec<_> = tokens.iter().map(u32::to_string).collect();
+    stdout_of(ettin("logits", model).args(["--tokens", &ids.join(",")]).args(options).arg("--out").arg(&out));
+    let [tensor] = &safetensors::read(&out).unwrap()[..] else { panic!("expected one tensor") };
+    assert_eq!((tensor.name.as_str(), tensor.dtype.name(), tensor.shape[0]), ("logits", "F32", tokens.len()));
+    tensor.to_f32().unwrap().chunks(tensor.shape[1]).map(<[f32]>::to_vec).collect()
+}
