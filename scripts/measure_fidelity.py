@@ -44,7 +44,9 @@ def llama_cpp(args: argparse.Namespace, gguf: Path, scratch: Path) -> tuple[list
     return tokens.tolist(), torch.from_numpy(log_probs)
 
 
-def ettin(args: argparse.Namespace, model: Path, tokens: list[int], prefill: int, scratch: Path) -> torch.Tensor:
+def ettin(
+    args: argparse.Namespace, model: Path, tokens: list[int], prefill: int, scratch: Path
+) -> torch.Tensor:
     out = scratch / "logits.safetensors"
     ids = ",".join(map(str, tokens))
     run(args.ettin, "logits", "-m", model, "--tokens", ids, "--prefill", prefill, "--out", out)
