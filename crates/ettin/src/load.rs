@@ -45,8 +45,7 @@ impl DeviceKind {
         if self == Self::Vulkan {
             bail!("--device vulkan is not in this build; use --device cpu");
         }
-        let _ = (threads, precision);
-        Ok(Box::new(ettin_ops::reference::ReferenceDevice::default()))
+        Ok(ettin_cpu::open(threads.unwrap_or_else(ettin_cpu::default_threads), precision)?)
     }
 }
 

@@ -7,7 +7,6 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use ettin_cpu::CpuDevice;
 use ettin_formats::Matrix;
 use ettin_formats::exl3::{Codebook, Linear};
 use ettin_ops::{Batch, Device, Op, Phase, Precision, Row, Source, Target, Usage, Weight};
@@ -32,7 +31,7 @@ pub fn compare(exllama: &Path, method: &Method) -> Result<String> {
     );
     for bits in BITRATES {
         let matrices = method.working_set_bytes.div_ceil(INPUTS * OUTPUTS * bits / 8);
-        let mut device = CpuDevice::new(1, Precision::Fast)?;
+        let mut device = ettin_cpu::open(1, Precision::Fast)?;
         let mut weights = Vec::new();
         for seed in 0..matrices as u64 {
             let matrix = Matrix::Exl3(Linear::random(OUTPUTS, INPUTS, 2 * bits, Codebook::Mul1, seed));
@@ -41,7 +40,7 @@ pub fn compare(exllama: &Path, method: &Method) -> Result<String> {
         for rows in ROW_COUNTS {
             let mut rounds = Rounds::default();
             for number in 1..=method.rounds {
-                let ours = our_rate(&mut device, &weights, rows, method.repetitions)?;
+                let ours = our_rate(&mut *device, &weights, rows, method.repetitions)?;
                 let peer = peer_rate(exllama, [bits, rows, INPUTS, OUTPUTS, matrices, method.repetitions])?;
                 eprintln!("K {bits}, rows {rows}, round {number}: ettin {ours:.1}, ExLlamaV3 {peer:.1}");
                 rounds.push(ours, peer);
@@ -53,7 +52,7 @@ pub fn compare(exllama: &Path, method: &Method) -> Result<String> {
 }
 
 /// Billions of weights a second, in the fastest pass over `weights`.
-fn our_rate(device: &mut impl Device, weights: &[Weight], rows: usize, passes: usize) -> Result<f64> {
+fn our_rate(device: &mut dyn Device, weights: &[Weight], rows: usize, passes: usize) -> Result<f64> {
     let (input, output) = (device.alloc_buffer(rows, INPUTS)?, device.alloc_buffer(rows, OUTPUTS)?);
     let mut random = fastrand::Rng::with_seed(1);
     let gaussian = |_| (-2.0 * (1.0 - random.f32()).ln()).sqrt() * (TAU * random.f32()).cos();

@@ -15,7 +15,7 @@ macro_rules! codebook {
     ($(#[$doc:meta])* $name:ident: [[$value:ty; $width:literal]; $entries:literal] = $levels:expr) => {
         $(#[$doc])*
         #[inline]
-        pub fn $name() -> &'static [[$value; $width]; $entries] {
+        pub const fn $name() -> &'static [[$value; $width]; $entries] {
             // Kernels load an entry as one word, which should not straddle a cache line.
             #[repr(align(64))]
             struct Aligned([[$value; $width]; $entries]);

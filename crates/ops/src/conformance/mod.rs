@@ -62,7 +62,7 @@ impl Suite<'_> {
         let errors = actual.chunks(width).zip(expected.chunks(width)).map(|(a, e)| relative_error(a, e));
         if let Some((row, error)) = errors.enumerate().find(|(_, error)| error.is_nan() || *error > tolerance)
         {
-            self.fail(name, format_args!("row {row} is off by {error:.2e}, over {tolerance:.0e}"));
+            self.fail(name, format_args!("row {row} is off by {error:.2e}, over {tolerance:.1e}"));
         }
         let mut hasher = DefaultHasher::new();
         actual.iter().for_each(|value| hasher.write_u32(value.to_bits()));

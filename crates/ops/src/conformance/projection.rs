@@ -10,8 +10,8 @@ use crate::{Device, Norm, Op, Phase, Result, Row, Source, Target, Usage, Weight}
 /// Rounding an activation to 8 bits of its run's largest, about 3 deviations, adds noise of
 /// 3 / 127 / sqrt(12) = 0.7% to a product. This leaves room for short rows' spread around that.
 const INT8_TOLERANCE: f64 = 1.5e-2;
-/// Rounding to bf16 adds 0.2% in the same way.
-const BF16_TOLERANCE: f64 = 4e-3;
+/// For activations that 8 bits hold exactly. It allows a device to round weights to f16.
+const LOSSLESS_TOLERANCE: f64 = 1e-3;
 
 /// Row counts that reach each tile size and remainder.
 const CHUNKS: [usize; 7] = [1, 2, 3, 4, 5, 7, 9];
@@ -38,21 +38,25 @@ pub fn check(suite: &mut Suite) {
     }
 }
 
-/// Rows of very different sizes, one of them zero and one past the range of f16.
+/// Rows of very different sizes, one of them zero and one past the range of f16. Each is whole
+/// numbers times a power of two, with 127 in every eight, so narrowing it loses nothing and one
+/// wrong weight stands out.
 fn activations(width: usize, rows: usize) -> Vec<f32> {
-    let mut values = noise(rows * width, width as u64);
-    for (row, scale) in values.chunks_mut(width).zip([1.0, 1e-6, 84_000.0, 0.0, 30.0]) {
-        row.iter_mut().for_each(|value| *value *= scale);
+    let mut rng = fastrand::Rng::with_seed(width as u64);
+    let scales = [1.0, 2f32.powi(-27), 1024.0, 0.0, 0.25].into_iter().cycle().take(rows);
+    let mut values = Vec::new();
+    for scale in scales {
+        let mut whole = |col: usize| {
+            if col.is_multiple_of(8) { rng.choice([-127, 127]) } else { rng.choice(-127..=127i8) }
+        };
+        values.extend((0..width).filter_map(&mut whole).map(|whole| f32::from(whole) * scale));
     }
     values
 }
 
 fn check_format(suite: &mut Suite, name: &str, matrix: &Matrix, input: &[f32]) {
-    let tolerance = match matrix {
-        Matrix::Blocks(matrix) if matrix.block_type.block_len() == 1 => BF16_TOLERANCE,
-        Matrix::Fp8(_) => BF16_TOLERANCE,
-        _ => INT8_TOLERANCE,
-    };
+    // EXL3 narrows its activations after transforming them.
+    let tolerance = if matches!(matrix, Matrix::Exl3(_)) { INT8_TOLERANCE } else { LOSSLESS_TOLERANCE };
     for phase in [Phase::Prefill, Phase::Decode] {
         let name = format!("{name}, {phase:?}");
         let whole = suite.compare(&name, matrix.rows(), tolerance, |device| {

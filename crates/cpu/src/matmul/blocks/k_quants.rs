@@ -1,0 +1,204 @@
+//! Blocks of 256 weights with a small integer scale for each group.
+
+use ettin_formats::grids::IQ4_VALUES;
+
+use super::{Centred, Decoder, NIBBLES, Offset, centred, map_words, split_nibbles};
+use crate::matmul::panel::{Fields, Panel};
+use crate::simd::{Floats, Ints, Simd};
+
+/// The words of a step's two quads, in a run of one byte a weight from `start`.
+#[inline(always)]
+fn words<S: Simd>(panel: Panel<S>, start: usize, step: usize) -> [S::I; 2] {
+    [panel.word(start + 8 * step), panel.word(start + 8 * step + 4)]
+}
+
+/// The two-bit fields of a group of 16, in the 64 bytes from `start`.
+#[inline(always)]
+fn two_bits<S: Simd>(panel: Panel<S>, start: usize, group: usize, step: usize) -> [S::I; 2] {
+    let [a, b] = words(panel, start + group / 8 * 32 + group % 2 * 16, step);
+    let shift = group / 2 % 4 * 2;
+    [(a >> shift).mask(0x0303_0303), (b >> shift).mask(0x0303_0303)]
+}
+
+/// Bit `bit` of each byte, moved to bit `to`.
+#[inline(always)]
+fn high_bit<I: Ints>(word: I, bit: usize, to: usize) -> I {
+    (word >> bit).mask(0x0101_0101) << to
+}
+
+/// A six-bit scale around 32, times the block's.
+#[inline(always)]
+fn signed_scale<S: Simd>(low_nibble: S::I, high_bits: S::I, block_scale: S::F) -> S::F {
+    (S::to_floats(low_nibble.mask(15) | high_bits.mask(3) << 4) - S::F::splat(32.0)) * block_scale
+}
+
+pub struct Q2K;
+
+impl Decoder for Q2K {
+    type Codes = Offset<2, 16>;
+    const COLS: usize = 256;
+    const FIELDS: Fields = &[(16, 1), (16, 4), (2, 2)];
+
+    fn arrange(block: &mut [u8]) {
+        negate_f16(block, 82);
+    }
+
+    #[inline(always)]
+    fn quads<S: Simd>(panel: Panel<S>, group: usize, step: usize) -> [S::I; 2] {
+        two_bits(panel, 16, group, step)
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(panel: Panel<S>, group: usize) -> S::F {
+        S::to_floats(panel.byte(group).mask(15)) * panel.f16(80)
+    }
+
+    #[inline(always)]
+    fn offset<S: Simd>(panel: Panel<S>, group: usize) -> S::F {
+        S::to_floats(panel.byte(group) >> 4) * panel.f16(82)
+    }
+}
+
+/// Turns the scale of a minimum, which is subtracted, into that of an offset.
+fn negate_f16(block: &mut [u8], offset: usize) {
+    block[offset + 1] ^= 0x80;
+}
+
+pub struct Q3K;
+
+impl Decoder for Q3K {
+    type Codes = Centred<3, 16>;
+    const COLS: usize = 256;
+    const FIELDS: Fields = &[(24, 4), (12, 1), (1, 2)];
+
+    #[inline(always)]
+    fn quads<S: Simd>(panel: Panel<S>, group: usize, step: usize) -> [S::I; 2] {
+        let ([a, b], [high_a, high_b]) =
+            (two_bits(panel, 32, group, step), words(panel, group % 2 * 16, step));
+        [a | high_bit(high_a, group / 2, 2), b | high_bit(high_b, group / 2, 2)]
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(panel: Panel<S>, group: usize) -> S::F {
+        let low = panel.byte(96 + group % 8) >> (group / 8 * 4);
+        signed_scale::<S>(low, panel.byte(104 + group % 4) >> (group / 4 * 2), panel.f16(108))
+    }
+}
+
+/// A group's six-bit scale (`which` 0) or minimum (1), times the block's, in `Q4_K` and `Q5_K`.
+#[inline(always)]
+fn six_bits<S: Simd>(panel: Panel<S>, group: usize, which: usize) -> S::F {
+    let first = panel.byte(4 + 4 * which + group % 4);
+    let value = if group < 4 {
+        first.mask(63)
+    } else {
+        panel.byte(8 + group).moved(4 * which, 0, 15) | first.moved(6, 4, 48)
+    };
+    S::to_floats(value) * panel.f16(2 * which)
+}
+
+/// The nibbles of a group of 32, in the 128 bytes from `start`.
+#[inline(always)]
+fn four_bits<S: Simd>(panel: Panel<S>, start: usize, group: usize, step: usize) -> [S::I; 2] {
+    let ([a, b], shift) = (words(panel, start + group / 2 * 32, step), group % 2 * 4);
+    [(a >> shift).mask(NIBBLES), (b >> shift).mask(NIBBLES)]
+}
+
+pub struct Q4K;
+
+impl Decoder for Q4K {
+    type Codes = Offset<4, 32>;
+    const COLS: usize = 256;
+    const FIELDS: Fields = &[(2, 2), (12, 1), (32, 4)];
+
+    fn arrange(block: &mut [u8]) {
+        negate_f16(block, 2);
+    }
+
+    #[inline(always)]
+    fn quads<S: Simd>(panel: Panel<S>, group: usize, step: usize) -> [S::I; 2] {
+        four_bits(panel, 16, group, step)
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(panel: Panel<S>, group: usize) -> S::F {
+        six_bits(panel, group, 0)
+    }
+
+    #[inline(always)]
+    fn offset<S: Simd>(panel: Panel<S>, group: usize) -> S::F {
+        six_bits(panel, group, 1)
+    }
+}
+
+pub struct Q5K;
+
+impl Decoder for Q5K {
+    type Codes = Offset<5, 32>;
+    const COLS: usize = 256;
+    const FIELDS: Fields = &[(2, 2), (12, 1), (40, 4)];
+
+    fn arrange(block: &mut [u8]) {
+        negate_f16(block, 2);
+    }
+
+    #[inline(always)]
+    fn quads<S: Simd>(panel: Panel<S>, group: usize, step: usize) -> [S::I; 2] {
+        let ([a, b], [high_a, high_b]) = (four_bits(panel, 48, group, step), words(panel, 16, step));
+        [a | high_bit(high_a, group, 4), b | high_bit(high_b, group, 4)]
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(panel: Panel<S>, group: usize) -> S::F {
+        six_bits(panel, group, 0)
+    }
+
+    #[inline(always)]
+    fn offset<S: Simd>(panel: Panel<S>, group: usize) -> S::F {
+        six_bits(panel, group, 1)
+    }
+}
+
+pub struct Q6K;
+
+impl Decoder for Q6K {
+    type Codes = Centred<6, 16>;
+    const COLS: usize = 256;
+    const FIELDS: Fields = &[(48, 4), (16, 1), (1, 2)];
+
+    fn arrange(block: &mut [u8]) {
+        map_words(&mut block[192..208], |signed| signed ^ 0x8080_8080);
+    }
+
+    #[inline(always)]
+    fn quads<S: Simd>(panel: Panel<S>, group: usize, step: usize) -> [S::I; 2] {
+        let ([a, b], shift) = (words(panel, group / 8 * 64 + group % 4 * 16, step), group / 4 % 2 * 4);
+        let [high_a, high_b] = two_bits(panel, 128, group, step);
+        [(a >> shift).mask(NIBBLES) | high_a << 4, (b >> shift).mask(NIBBLES) | high_b << 4]
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(panel: Panel<S>, group: usize) -> S::F {
+        (S::to_floats(panel.byte(192 + group)) - S::F::splat(128.0)) * panel.f16(208)
+    }
+}
+
+pub struct Iq4Xs;
+
+impl Decoder for Iq4Xs {
+    type Codes = Centred<8, 32>;
+    const COLS: usize = 256;
+    const FIELDS: Fields = &[(2, 2), (33, 4)];
+    const LEVELS: Option<[u8; 16]> = centred(IQ4_VALUES, 128);
+    const SPLIT: bool = true;
+
+    #[inline(always)]
+    fn quads<S: Simd>(panel: Panel<S>, group: usize, step: usize) -> [S::I; 2] {
+        split_nibbles(panel.word(8 + 16 * group + 4 * step))
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(panel: Panel<S>, group: usize) -> S::F {
+        signed_scale::<S>(panel.word(4) >> (4 * group), panel.half(2) >> (2 * group), panel.f16(0))
+    }
+}
