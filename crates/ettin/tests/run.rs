@@ -91,9 +91,10 @@ fn a_model_with_no_template_continues_a_prompt_but_cannot_chat() {
 }
 
 #[test]
-fn smollm2_remembers_what_it_was_told() {
+fn smollm2_answers_a_follow_up_question() {
     let Some(model) = SmolLm2::M360.gguf("Q8_0") else { return };
-    let input = "My dog is called Biscuit. Just say OK.\nWhat is my dog called?\n";
+    let input = "What is the capital of France?\nWhich river flows through that city?\n";
     let (out, _) = converse(run(model, &["--temp", "0", "-n", "16"]), input);
-    assert!(out.lines().last().unwrap().contains("Biscuit"), "{out}");
+    // As transformers answers in F32.
+    assert_eq!(out, "The capital of France is Paris.\nThe river that flows through Paris is the Seine.\n");
 }
