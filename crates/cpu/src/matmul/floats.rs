@@ -7,7 +7,7 @@ use ettin_formats::{Fp8Matrix, Matrix};
 
 use super::input::{Form, splat_float, splat_word};
 use super::panel::{Fields, Panel, block_bytes, interleave};
-use super::tile::{BAND, Codec, Kernel, PANELS, Stored, TILE_ROWS};
+use super::tile::{BAND, Codec, FUSED_ROWS, Kernel, PANELS, Stored, TILE_ROWS, fetch_ahead};
 use crate::simd::{Floats, Ints, LANES, Simd, VECTOR_BYTES, array_mut};
 
 /// A type of float.
@@ -96,6 +96,9 @@ impl<S: Simd, T: Float> Codec<S> for Widened<T> {
     ) {
         let mut sums = *totals;
         for index in 0..T::COLS / 2 {
+            if R <= FUSED_ROWS {
+                fetch_ahead(block, first * T::COLS / 2 + index * P, P, T::COLS);
+            }
             let mut weights = [[S::F::splat(0.0); 2]; P];
             for (panel, weights) in weights.iter_mut().enumerate() {
                 *weights = scaled_pair::<S, T>(block, first + panel, index);
@@ -146,6 +149,9 @@ impl<S: Simd> Codec<S> for Bf16Pairs {
         sums: &mut [[S::F; R]; P],
     ) {
         for index in 0..Bf16::COLS / 2 {
+            if R <= FUSED_ROWS {
+                fetch_ahead(block, first * Bf16::COLS / 2 + index * P, P, Bf16::COLS);
+            }
             for (row, input) in inputs.into_iter().enumerate() {
                 for (panel, sums) in sums.iter_mut().enumerate() {
                     let weights = Panel::<S>::of(block, first + panel, Bf16::PANEL_BYTES).word(4 * index);

@@ -10,7 +10,7 @@ use std::ops::Range;
 use ettin_formats::Matrix;
 
 use super::input::Form;
-use crate::simd::{Floats, LANES, Simd, VECTOR_BYTES, array, array_mut, prefetch, vectorised};
+use crate::simd::{Floats, LANES, Simd, VECTOR_BYTES, array, array_mut, opaque, prefetch, vectorised};
 
 /// Vectors of outputs in a band.
 pub const PANELS: usize = 2;
@@ -34,7 +34,8 @@ pub trait Codec<S: Simd> {
     /// The most rows whose sums fit in registers.
     const ROWS: usize;
 
-    /// Adds a block's products to the sums of the `P` panels from `first`, for `R` rows.
+    /// Adds a block's products to the sums of the `P` panels from `first`, for `R` rows. A stored
+    /// layout calls [`fetch_ahead`] as it goes.
     fn accumulate<const R: usize, const P: usize>(
         block: &[u8],
         first: usize,
@@ -106,14 +107,14 @@ pub struct Kernel {
 }
 
 macro_rules! tiling {
-    ($simd:ty, $codec:ty, streamed: $streamed:literal, $($height:literal if $wanted:expr),*) => {
+    ($simd:ty, $codec:ty, $($height:literal if $wanted:expr),*) => {
         Tiling {
             cols: <$codec>::COLS,
             bytes: <$codec>::BYTES,
             input_bytes: <$codec>::INPUT_BYTES,
             kernels: [$(
                 if const { $height <= <$codec>::ROWS && $wanted } {
-                    Some(($height, multiply::<$simd, $codec, $height, $streamed> as TileKernel))
+                    Some(($height, multiply::<$simd, $codec, $height> as TileKernel))
                 } else {
                     None
                 }
@@ -124,19 +125,20 @@ macro_rules! tiling {
 
 impl Kernel {
     pub fn new<S: Simd, C: Stored<S>>(form: Form, pack: Pack) -> Self {
-        let stored = tiling!(S, C, streamed: true, 1 if true, 2 if S::SPECIALISES && C::FUSED_ROWS >= 2,
+        let stored = tiling!(S, C, 1 if true, 2 if S::SPECIALISES && C::FUSED_ROWS >= 2,
             4 if S::SPECIALISES && C::FUSED_ROWS >= 4, 6 if false);
-        let unpacked = tiling!(S, C::Unpacked, streamed: false, 1 if false, 2 if true, 4 if true, 6 if true);
+        let unpacked = tiling!(S, C::Unpacked, 1 if false, 2 if true, 4 if true, 6 if true);
         Self { form, pack, stored, unpack: unpack::<S, C>, unpacked }
     }
 
     /// Whether `rows` rows should run straight from the stored blocks.
     pub fn fuses(&self, rows: usize) -> bool {
-        rows <= FUSED_ROWS.min(2 * self.stored.kernel(rows).0)
+        // Decoding again for each single row never pays.
+        rows == 1 || rows <= FUSED_ROWS && self.stored.kernel(rows).0 > 1
     }
 }
 
-fn multiply<S: Simd, C: Codec<S>, const R: usize, const STREAMED: bool>(tile: Tile) {
+fn multiply<S: Simd, C: Codec<S>, const R: usize>(tile: Tile) {
     vectorised!(S, {
         let Tile { weights, inputs, input_stride, rows, sums: totals, sums_stride } = tile;
         let blocks = weights.len() / C::BYTES;
@@ -149,20 +151,18 @@ fn multiply<S: Simd, C: Codec<S>, const R: usize, const STREAMED: bool>(tile: Ti
             }
         }
         for (index, block) in weights.chunks_exact(C::BYTES).enumerate() {
-            if STREAMED {
-                for line in 0..C::BYTES.div_ceil(VECTOR_BYTES) {
-                    prefetch(block.as_ptr().wrapping_add(PREFETCH_BYTES + line * VECTOR_BYTES));
-                }
-            }
-            let mut inputs = row_inputs;
-            for input in &mut inputs {
-                // SAFETY: each row was cut to `blocks` pieces of this size, and `index < blocks`.
-                *input = unsafe { input.get_unchecked(index * C::INPUT_BYTES..(index + 1) * C::INPUT_BYTES) };
-            }
             if const { S::REGISTERS >= 2 * PANELS * TILE_ROWS } {
-                C::accumulate::<R, PANELS>(block, 0, inputs, &mut sums);
+                // SAFETY: each row was cut to `blocks` pieces, and `index < blocks`.
+                C::accumulate::<R, PANELS>(
+                    block,
+                    0,
+                    unsafe { pieces(row_inputs, index, C::INPUT_BYTES) },
+                    &mut sums,
+                );
             } else {
                 for (panel, sums) in sums.iter_mut().enumerate() {
+                    // SAFETY: as above.
+                    let inputs = unsafe { pieces(row_inputs, index, C::INPUT_BYTES) };
                     C::accumulate::<R, 1>(block, panel, inputs, std::array::from_mut(sums));
                 }
             }
@@ -173,6 +173,32 @@ fn multiply<S: Simd, C: Codec<S>, const R: usize, const STREAMED: bool>(tile: Ti
             }
         }
     })
+}
+
+/// Piece `index` of each row.
+///
+/// # Safety
+/// Each row must be longer than `index` pieces of `bytes`.
+#[inline(always)]
+unsafe fn pieces<const R: usize>(mut rows: [&[u8]; R], index: usize, bytes: usize) -> [&[u8]; R] {
+    // If it saw that two panels read the same activations, the optimiser would spill them all.
+    let start = opaque(index * bytes);
+    for row in &mut rows {
+        // SAFETY: the caller vouches for the length.
+        *row = unsafe { std::slice::from_raw_parts(row.as_ptr().add(start), bytes) };
+    }
+    rows
+}
+
+/// Asks for the lines of a later block that correspond to `count` of this one's `parts`, from
+/// `first`. Spreading the requests through the arithmetic keeps them from stalling it.
+#[inline(always)]
+pub fn fetch_ahead(block: &[u8], first: usize, count: usize, parts: usize) {
+    let lines = block.len().div_ceil(parts * VECTOR_BYTES);
+    let start = block.as_ptr().wrapping_add(PREFETCH_BYTES.max(block.len()) + first * (block.len() / parts));
+    for line in 0..count * lines {
+        prefetch(start.wrapping_add(line * VECTOR_BYTES));
+    }
 }
 
 fn unpack<S: Simd, C: Stored<S>>(weights: &[u8], out: &mut [u8]) {

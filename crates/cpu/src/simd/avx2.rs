@@ -100,7 +100,7 @@ fn enter<R>(work: impl FnOnce() -> R) -> R {
 #[inline]
 fn pin(mut register: __m256i) -> __m256i {
     // SAFETY: there is no instruction.
-    unsafe { asm!("/* {0} */", inout(ymm_reg) register, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe { asm!("/* {0} */", inout(ymm_reg) register, options(nomem, nostack, preserves_flags)) };
     register
 }
 

@@ -103,8 +103,8 @@ pub trait Ints:
     /// Moves each lane up by one within its ring of eight.
     fn rotate_eights(self) -> Self;
 
-    /// The same value, hidden from the optimiser, which would otherwise gather a chain of integer
-    /// sums at its end and spill all the terms.
+    /// The same value, computed here. With few registers, the optimiser must not start later work
+    /// early or gather a chain of integer sums at its end, since either spills.
     #[inline(always)]
     fn pinned(self) -> Self {
         self
@@ -222,4 +222,15 @@ pub fn prefetch(address: *const u8) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// The same number, which the optimiser must take as new each time.
+#[inline(always)]
+pub fn opaque(#[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))] mut value: usize) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) value, options(nomem, nostack, preserves_flags));
+    }
+    value
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::{Codes, Decoder};
 use crate::matmul::input::{GROUP_TRAILER, splat_float, splat_word};
 use crate::matmul::panel::{Fields, Panel};
-use crate::matmul::tile::{Codec, PANELS, Stored, TILE_ROWS};
+use crate::matmul::tile::{Codec, PANELS, Stored, TILE_ROWS, fetch_ahead};
 use crate::simd::{Floats, Ints, Simd, VECTOR_BYTES, array_mut, unroll};
 
 /// The blocks that `D` decodes.
@@ -38,33 +38,56 @@ impl<S: Simd, D: Decoder> Codec<S> for Blocks<D> {
     ) {
         let mut panels = [Panel::<S>::of(block, first, D::PANEL_BYTES); P];
         panels[P - 1] = Panel::of(block, first + P - 1, D::PANEL_BYTES);
-        for group in 0..D::COLS / D::Codes::GROUP {
-            let start = group * (D::Codes::GROUP + GROUP_TRAILER);
-            let (scale_at, correction_at) = (start + D::Codes::GROUP, start + D::Codes::GROUP + 4);
-            let mut dots = [[S::I::splat(0); R]; P];
-            if D::Codes::CENTRE != 0 {
-                for dots in &mut dots {
-                    for (dot, input) in dots.iter_mut().zip(inputs) {
-                        *dot = splat_word::<S>(input, correction_at);
-                    }
+        let groups = D::COLS / D::Codes::GROUP;
+        // With one row, decoding is most of the work, and constant shifts and offsets halve it.
+        if const { R == 1 && S::SPECIALISES } {
+            unroll!(run in D::COLS.div_ceil(32) => unroll!(part in 32 / D::Codes::GROUP => {
+                let group = run * 32 / D::Codes::GROUP + part;
+                fetch_ahead(block, first * groups + group * P, P, PANELS * groups);
+                add_group::<S, D, R, P>(panels, group, inputs, sums);
+            }));
+        } else {
+            for group in 0..groups {
+                if D::STORED {
+                    fetch_ahead(block, first * groups + group * P, P, PANELS * groups);
                 }
+                add_group::<S, D, R, P>(panels, group, inputs, sums);
             }
-            if const { S::DOTS_BYTES } {
-                dot_in_words::<S, D, R, P>(panels, group, inputs, start, &mut dots);
-            } else {
-                for (panel, dots) in panels.into_iter().zip(&mut dots) {
-                    dot_in_halves::<S, D, R>(panel, group, inputs, start, dots);
-                }
+        }
+    }
+}
+
+#[inline(always)]
+fn add_group<S: Simd, D: Decoder, const R: usize, const P: usize>(
+    panels: [Panel<S>; P],
+    group: usize,
+    inputs: [&[u8]; R],
+    sums: &mut [[S::F; R]; P],
+) {
+    let start = group * (D::Codes::GROUP + GROUP_TRAILER);
+    let (scale_at, correction_at) = (start + D::Codes::GROUP, start + D::Codes::GROUP + 4);
+    let mut dots = [[S::I::splat(0); R]; P];
+    if D::Codes::CENTRE != 0 {
+        for dots in &mut dots {
+            for (dot, input) in dots.iter_mut().zip(inputs) {
+                *dot = splat_word::<S>(input, correction_at);
             }
-            for ((panel, dots), sums) in panels.into_iter().zip(dots).zip(&mut *sums) {
-                let (scale, offset) = (D::scale(panel, group), D::offset(panel, group));
-                for row in 0..R {
-                    let scale = scale * splat_float::<S>(inputs[row], scale_at);
-                    sums[row] = S::to_floats(dots[row]).mul_add(scale, sums[row]);
-                    if D::Codes::CENTRE == 0 {
-                        sums[row] = offset.mul_add(splat_float::<S>(inputs[row], correction_at), sums[row]);
-                    }
-                }
+        }
+    }
+    if const { S::DOTS_BYTES } {
+        dot_in_words::<S, D, R, P>(panels, group, inputs, start, &mut dots);
+    } else {
+        for (panel, dots) in panels.into_iter().zip(&mut dots) {
+            dot_in_halves::<S, D, R>(panel, group, inputs, start, dots);
+        }
+    }
+    for ((panel, dots), sums) in panels.into_iter().zip(dots).zip(&mut *sums) {
+        let (scale, offset) = (D::scale(panel, group), D::offset(panel, group));
+        for row in 0..R {
+            let scale = scale * splat_float::<S>(inputs[row], scale_at);
+            sums[row] = S::to_floats(dots[row]).mul_add(scale, sums[row]);
+            if D::Codes::CENTRE == 0 {
+                sums[row] = offset.mul_add(splat_float::<S>(inputs[row], correction_at), sums[row]);
             }
         }
     }
@@ -150,6 +173,7 @@ impl<S: Simd, C: Codes> Unpacked<S, C> {
 impl<U: Simd, C: Codes> Decoder for Unpacked<U, C> {
     type Codes = C;
     const COLS: usize = C::GROUP;
+    const STORED: bool = false;
     const FIELDS: Fields = &[(Self::HEAD + C::GROUP / 4 * Self::PLANES, 4)];
 
     #[inline(always)]

@@ -55,6 +55,8 @@ pub trait Decoder: 'static {
     const LEVELS: Option<[u8; 16]> = None;
     /// Whether a step gives quads `step` and `step + 4`, rather than `2 * step` and `2 * step + 1`.
     const SPLIT: bool = false;
+    /// Whether blocks come from memory rather than from the first-level cache.
+    const STORED: bool = true;
 
     /// Reorders the bits of one row's block at load, where that makes decoding cheaper.
     fn arrange(_block: &mut [u8]) {}

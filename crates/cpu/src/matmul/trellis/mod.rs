@@ -16,7 +16,7 @@ use ettin_formats::exl3::{Codebook, Linear};
 
 use self::codebook::{Book, Mcg, Mul1, ThreeInst};
 use super::input::{Form, Rounded, splat_float, splat_word};
-use super::tile::{BAND, Codec, Kernel, PANELS, Stored, TILE_ROWS};
+use super::tile::{BAND, Codec, Kernel, PANELS, Stored, TILE_ROWS, fetch_ahead};
 use crate::simd::{Floats, Ints, LANES, Simd, VECTOR_BYTES, array, array_mut, unroll};
 
 /// Inputs in a block, which share an activation scale.
@@ -66,6 +66,12 @@ pub fn order_outputs(sums: &mut [f32; BAND]) {
 #[inline(always)]
 fn add_block<S: Simd>(sum: S::F, dots: S::I, input: &[u8]) -> S::F {
     S::to_floats(dots).mul_add(splat_float::<S>(input, SCALE_AT), sum + splat_float::<S>(input, OFFSET_AT))
+}
+
+/// The input of a tile that a strand's `step`th state for one output belongs to.
+#[inline(always)]
+fn input_at(step: usize) -> usize {
+    step / 4 * 2 + step % 2 + step / 2 % 2 * 8
 }
 
 /// Adds the products of the states for input `input` of unit `unit` to each row's two chains.
@@ -121,14 +127,20 @@ impl<B: Book, const WORDS: usize> Trellis<B, WORDS> {
         // Several chains for each row hide the latency of the byte dot product.
         let mut dots = [[[S::I::splat(0); 2]; R]; 2];
         for index in 0..UNITS {
+            fetch_ahead(block, panel * UNITS + index, 1, PANELS * UNITS);
             let unit = &block[index * Self::UNIT_BYTES..][..Self::UNIT_BYTES];
             // Constant shifts and offsets pay for their code only where the codebook is cheap.
             if const { S::SPECIALISES && B::SUMS_BYTES } {
+                // In the order of the strand, and one step ahead, so that shifts overlap products.
+                let mut next = Self::states::<S>(unit, panel, 0);
                 unroll!(pair in TILE / 2 => unroll!(odd in 2 => {
-                                    let states = Self::states::<S>(unit, panel, 2 * pair + odd);
-                                    let chains = &mut dots[if S::DOTS_BYTES { odd } else { 0 }];
-                add_step::<S, B, R>(chains, states, inputs, index, 2 * pair + odd);
-                                }));
+                    let (step, states) = (2 * pair + odd, next);
+                    if step + 1 < TILE {
+                        next = Self::states::<S>(unit, panel, input_at(step + 1)).pinned();
+                    }
+                    let chains = &mut dots[if S::DOTS_BYTES { odd } else { 0 }];
+                    add_step::<S, B, R>(chains, states, inputs, index, input_at(step));
+                }));
             } else {
                 for input in 0..TILE {
                     add_step::<S, B, R>(
