@@ -6,7 +6,6 @@ use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args, ValueEnum};
 use ettin_model::{MAX_CONTEXT_LEN, Options};
 
-const MAX_THREADS: usize = 1024;
 const MAX_STEP_ROWS: usize = 65536;
 
 /// Parses a whole number from `min` to `max`.
@@ -16,7 +15,7 @@ pub fn between(min: usize, max: usize) -> RangedU64ValueParser<usize> {
 
 /// Parses a number of threads.
 pub fn thread_count() -> RangedU64ValueParser<usize> {
-    between(1, MAX_THREADS)
+    between(1, ettin_cpu::MAX_THREADS)
 }
 
 /// Which model.

@@ -87,7 +87,8 @@ pub fn run(args: Args) -> Result<()> {
     let tests = args.tests();
     ensure!(!tests.is_empty(), "there is nothing to measure; give -p or -n a value above 0");
     let longest = tests.iter().map(|test| test.n_depth + test.tokens()).max();
-    let threads = if args.threads.is_empty() { vec![default_threads()] } else { args.threads.clone() };
+    let threads =
+        if args.threads.is_empty() { vec![ettin_cpu::default_threads()] } else { args.threads.clone() };
 
     let mut out = io::stdout().lock();
     let mut records = Vec::new();
@@ -127,10 +128,6 @@ pub fn run(args: Args) -> Result<()> {
         writeln!(out, "{}", serde_json::to_string_pretty(&records)?)?;
     }
     Ok(())
-}
-
-fn default_threads() -> usize {
-    1
 }
 
 impl Args {
