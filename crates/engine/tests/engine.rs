@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use ettin_engine::{Engine, Error, Event, Finish, Outcome, Request, Sampling};
 use ettin_formats::Checkpoint;
 use ettin_model::{Blueprint, Model, Options};
+use ettin_ops::Precision;
 use ettin_testkit::{Storage, Tiny};
 use serde_json::json;
 use tempfile::TempDir;
@@ -17,7 +18,7 @@ fn engine() -> Engine {
     Tiny { storage: Storage::Mxfp4, ..Tiny::llama() }.write_folder(folder.path());
     let checkpoint = Checkpoint::open(&folder).unwrap();
     let options = Options { context_len: Some(CONTEXT_LEN), step_rows: Some(16), ..Options::default() };
-    let device = Box::new(ettin_ops::reference::ReferenceDevice::default());
+    let device = ettin_cpu::open(2, Precision::Fast).unwrap();
     Engine::new(
         Model::load(&Blueprint::new(&checkpoint).unwrap(), &options, device).unwrap(),
         Sampling::default(),

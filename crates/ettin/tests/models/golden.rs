@@ -32,26 +32,27 @@ impl Golden {
         Self { tokens: tokens.into_iter().map(|token| token as u32).collect(), logits }
     }
 
-    /// Checks each position, prefilled and then token by token.
-    fn check(&self, label: &str, model: &Path, options: &[&str], tolerance: f32) {
-        for phase in [&[][..], &["--prefill", "0"]] {
-            let rows = logits(model, &self.tokens, &[options, phase].concat());
-            let mut worst = 0f32;
-            for (at, (row, expected)) in
-                rows.iter().zip(self.logits.chunks(Tiny::VOCAB_SIZE / STRIDE)).enumerate()
-            {
+    /// Checks each position with `--exact`, prefilled and then token by token.
+    fn check_exact(&self, label: &str, model: &Path) {
+        for options in [&["--exact"][..], &["--exact", "--prefill", "0"]] {
+            let rows = logits(model, &self.tokens, options);
+            let expected = self.logits.chunks(Tiny::VOCAB_SIZE / STRIDE);
+            let errors = rows.iter().zip(expected).enumerate().map(|(at, (row, expected))| {
                 assert_eq!(row.len(), Tiny::VOCAB_SIZE);
-                let error = relative_error(row[at % STRIDE..].iter().copied().step_by(STRIDE), expected);
-                assert!(error < tolerance, "{label} {options:?} {phase:?}: position {at} is off by {error}");
-                worst = worst.max(error);
-            }
-            println!("{label} {options:?} {phase:?}: at most {worst:.1e}");
+                relative_error(row[at % STRIDE..].iter().copied().step_by(STRIDE), expected)
+            });
+            assert_under(1e-4, errors, &format!("{label} {options:?}"));
         }
     }
+}
 
-    fn check_exact(&self, label: &str, model: &Path) {
-        self.check(label, model, &["--exact"], 1e-4);
+fn assert_under(tolerance: f32, errors: impl Iterator<Item = f32>, label: &str) {
+    let mut worst = 0f32;
+    for (position, error) in errors.enumerate() {
+        assert!(error < tolerance, "{label}: position {position} is off by {error}");
+        worst = worst.max(error);
     }
+    println!("{label}: at most {worst:.1e}");
 }
 
 fn is_plain(model: &Tiny) -> bool {
@@ -63,8 +64,15 @@ fn folders_match_transformers() {
     for (name, model) in Tiny::golden() {
         let (folder, golden) = (folder_of(&model), Golden::read(&committed(), name));
         golden.check_exact(name, folder.path());
-        // Activations in int8 cost about 1% in each projection, and there are 13 in a row.
-        golden.check(name, folder.path(), &[], if is_plain(&model) { 0.02 } else { 0.05 });
+
+        // Default arithmetic is held to whole exact rows, as the committed eighth of a row is too small a
+        // sample of rounding noise. Activations in int8 cost up to 1% in each of 13 projections in a row.
+        let exact = logits(folder.path(), &golden.tokens, &["--exact"]);
+        for options in [&[][..], &["--prefill", "0"]] {
+            let rows = logits(folder.path(), &golden.tokens, options).into_iter();
+            let errors = rows.zip(&exact).map(|(row, exact)| relative_error(row.into_iter(), exact));
+            assert_under(if is_plain(&model) { 0.02 } else { 0.05 }, errors, &format!("{name} {options:?}"));
+        }
     }
 }
 

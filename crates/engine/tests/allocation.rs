@@ -1,0 +1,61 @@
+//! Decoding allocates nothing, on any thread. The test has a program to itself, so that it counts alone.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use ettin_engine::{Engine, Event, Request, Sampling};
+use ettin_formats::Checkpoint;
+use ettin_model::{Blueprint, Model, Options};
+use ettin_ops::Precision;
+use ettin_testkit::Tiny;
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the caller upholds the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the pointer came from `alloc` above, with this layout.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn decoding_allocates_nothing() {
+    for (name, tiny) in Tiny::golden() {
+        let folder = tempfile::tempdir().unwrap();
+        tiny.write_folder(folder.path());
+        let checkpoint = Checkpoint::open(&folder).unwrap();
+        let device = ettin_cpu::open(2, Precision::Fast).unwrap();
+        let model = Model::load(&Blueprint::new(&checkpoint).unwrap(), &Options::default(), device).unwrap();
+        let sampling = Sampling { repeat_penalty: 1.1, frequency_penalty: 0.2, ..Sampling::default() };
+        // The reply fills the context, through eight pages.
+        let request = Request { prompt: vec![1, 2, 3], max_tokens: 509, sampling, stop_tokens: Vec::new() };
+
+        // A new thread allocates as it starts, and the device does not wait for that.
+        std::thread::sleep(Duration::from_millis(300));
+        let mut counts = Vec::with_capacity(request.max_tokens);
+        let outcome = Engine::new(model, sampling).generate(&request, |event| {
+            if let Event::Token(_) = event {
+                counts.push(ALLOCATIONS.load(Ordering::Relaxed));
+            }
+            ControlFlow::Continue(())
+        });
+        assert_eq!(outcome.unwrap().generated_tokens, 509);
+        // The device may allocate in its first step of a size, which comes before the second token.
+        assert!(counts[1] > 0);
+        assert_eq!(counts[508], counts[1], "{name}");
+    }
+}
