@@ -59,10 +59,13 @@ impl Pool {
         let mut pool = Self { shared, workers: Vec::new() };
         for index in 1..threads {
             let shared = Arc::clone(&pool.shared);
+            shared.seats[index].working.store(true, Relaxed);
             pool.workers.push(
                 thread::Builder::new().name(format!("cpu-{index}")).spawn(move || shared.serve(index))?,
             );
         }
+        // A thread allocates as it starts, which should not fall inside a step.
+        pool.shared.wait_for_workers();
         Ok(pool)
     }
 
@@ -92,9 +95,7 @@ impl Pool {
         }
         shared.work(0, job);
         shared.epoch.fetch_add(1, SeqCst);
-        for seat in &shared.seats[1..] {
-            while !spin(|| !seat.working.load(SeqCst)) {}
-        }
+        shared.wait_for_workers();
         assert!(!shared.panicked.swap(false, Relaxed), "a task panicked");
     }
 }
@@ -123,6 +124,12 @@ fn spin(done: impl Fn() -> bool) -> bool {
 }
 
 impl Shared {
+    fn wait_for_workers(&self) {
+        for seat in &self.seats[1..] {
+            while !spin(|| !seat.working.load(SeqCst)) {}
+        }
+    }
+
     /// Does a thread's own share, then helps with the others'.
     fn work(&self, thread: usize, job: &Job) {
         let claim_all = || {
@@ -143,9 +150,11 @@ impl Shared {
 
     fn serve(&self, thread: usize) {
         let seat = &self.seats[thread];
-        let mut seen = 0;
+        let mut seen = 0usize;
+        seat.working.store(false, Release);
         while !self.stopping.load(SeqCst) {
-            let called = || (self.epoch.load(SeqCst) + 1) / 2 != (seen + 1) / 2 || self.stopping.load(SeqCst);
+            let called =
+                || self.epoch.load(SeqCst).div_ceil(2) != seen.div_ceil(2) || self.stopping.load(SeqCst);
             let idle_since = Instant::now();
             while !spin(called) {
                 if idle_since.elapsed() > SPIN_TIME {

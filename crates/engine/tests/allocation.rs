@@ -3,7 +3,6 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
 use ettin_engine::{Engine, Event, Request, Sampling};
 use ettin_formats::Checkpoint;
@@ -44,8 +43,6 @@ fn decoding_allocates_nothing() {
         // The reply fills the context, through eight pages.
         let request = Request { prompt: vec![1, 2, 3], max_tokens: 509, sampling, stop_tokens: Vec::new() };
 
-        // A new thread allocates as it starts, and the device does not wait for that.
-        std::thread::sleep(Duration::from_millis(300));
         let mut counts = Vec::with_capacity(request.max_tokens);
         let outcome = Engine::new(model, sampling).generate(&request, |event| {
             if let Event::Token(_) = event {

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use ettin_ops::PAGE_TOKENS;
 
 use super::cache::{Element, Layout};
-use crate::simd::{Floats, LANES, Simd, array, array_mut, math, prefetch, unroll, vectorised};
+use crate::simd::{Floats, LANES, Simd, VECTOR_BYTES, array, array_mut, math, prefetch, unroll, vectorised};
 
 /// Queries that share each load of keys and values.
 pub const TILE_QUERIES: usize = 6;
@@ -175,6 +175,7 @@ impl<S: Simd, E: Element, const R: usize> Product<'_, S, E, R> {
             unroll!(vector in V => sums[row][vector] = S::F::load(array(out, row * out_stride + vector * LANES)));
         });
         assert!((first + V) * vector_bytes <= line_bytes && self.depth * line_bytes <= self.b.len());
+        #[expect(clippy::needless_range_loop, reason = "the index reads every row")]
         for index in 0..self.depth {
             let start = index * line_bytes + first * vector_bytes;
             // SAFETY: by the assertion, these columns lie inside each of the first `depth` lines.
@@ -182,7 +183,7 @@ impl<S: Simd, E: Element, const R: usize> Product<'_, S, E, R> {
             let mut columns = [S::F::splat(0.0); V];
             unroll!(vector in V => {
                 columns[vector] = E::load::<S>(&line[vector * vector_bytes..]);
-                if vector * vector_bytes % 64 == 0 {
+                if (vector * vector_bytes).is_multiple_of(VECTOR_BYTES) {
                     prefetch(line.as_ptr().wrapping_add(self.ahead).wrapping_add(vector * vector_bytes));
                 }
             });

@@ -66,7 +66,7 @@ impl Product<'_> {
             lines.by_ref().take(lines_per_row * height).for_each(|line| prefetch(line.as_ptr()));
             let inputs = &self.inputs[row * input_stride + input_start..];
             let sums = &mut self.sums[row * sums_stride + band * BAND..];
-            kernel(Tile { weights, inputs, input_stride, rows: self.rows - row, sums, sums_stride });
+            kernel(&mut Tile { weights, inputs, input_stride, rows: self.rows - row, sums, sums_stride });
             row += height;
         }
     }

@@ -69,7 +69,8 @@ pub struct Tile<'a> {
     pub sums_stride: usize,
 }
 
-type TileKernel = fn(Tile);
+/// It takes a reference because copying the fields just written would stall the processor.
+type TileKernel = fn(&mut Tile);
 
 /// A [`Codec`] compiled for one instruction set.
 #[derive(Clone, Copy)]
@@ -138,9 +139,9 @@ impl Kernel {
     }
 }
 
-fn multiply<S: Simd, C: Codec<S>, const R: usize>(tile: Tile) {
+fn multiply<S: Simd, C: Codec<S>, const R: usize>(tile: &mut Tile) {
     vectorised!(S, {
-        let Tile { weights, inputs, input_stride, rows, sums: totals, sums_stride } = tile;
+        let Tile { weights, inputs, input_stride, rows, sums: ref mut totals, sums_stride } = *tile;
         let blocks = weights.len() / C::BYTES;
         let mut row_inputs = [inputs; R];
         let mut sums = [[S::F::splat(0.0); R]; PANELS];

@@ -121,6 +121,24 @@ fn dot_halves(mut sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
     sums
 }
 
+/// In assembly, to keep the indices in one of the first sixteen registers: Bochs, which tests these
+/// kernels where the processor cannot, rejects a gather that uses the others.
+///
+/// # Safety
+/// Every index must be inside the table.
+#[target_feature(enable = "avx512f")]
+#[inline]
+unsafe fn gather(table: *const u32, indices: __m512i) -> __m512i {
+    let mut entries = _mm512_setzero_si512();
+    // SAFETY: it reads only the entries that the caller vouches for, and clears only its own mask.
+    unsafe {
+        asm!("kxnorw {mask}, k0, k0", "vpgatherdd {entries}{{{mask}}}, [{table} + 4 * zmm15]",
+            entries = inout(zmm_reg) entries, mask = out(kreg) _, table = in(reg) table,
+            inout("zmm15") indices => _, options(pure, readonly, nostack, preserves_flags));
+    }
+    entries
+}
+
 impl Ints for I {
     direct!(
         add_halves = _mm512_add_epi16,
@@ -151,7 +169,7 @@ impl Ints for I {
         }
         fn gather[const N: usize](self, table: &[u32; N]) -> Self {
             const { assert!(N.is_power_of_two()) };
-            Self(_mm512_i32gather_epi32::<4>(self.mask(N as u32 - 1).0, table.as_ptr().cast()))
+            Self(gather(table.as_ptr(), self.mask(N as u32 - 1).0))
         }
         fn rotate_eights(self) -> Self {
             let order = _mm512_setr_epi32(7, 0, 1, 2, 3, 4, 5, 6, 15, 8, 9, 10, 11, 12, 13, 14);

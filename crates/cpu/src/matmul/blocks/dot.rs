@@ -136,7 +136,7 @@ fn dot_in_halves<S: Simd, D: Decoder, const R: usize>(
             let place = (2 * step + second) % run;
             for plane in 0..planes {
                 let (pairs, partial) = (quads[second][plane].pair_bytes(values), &mut partial[row][plane]);
-                *partial = if place == 0 { pairs } else { partial.add_halves(pairs).pinned() };
+                *partial = if place == 0 { pairs } else { partial.add_halves(pairs) }.pinned();
                 if place == run - 1 {
                     dots[row] = dots[row].dot_halves(*partial, S::I::splat(0x0001_0001 << (4 * plane)));
                 }
