@@ -11,7 +11,7 @@ use ettin_ops::{
 };
 
 use crate::attention::{self, Attention, Pages};
-use crate::matmul::{Layer, MAX_TARGETS, Projection, Rows, Weights};
+use crate::matmul::{self, Layer, MAX_TARGETS, Projection, Rows, Weights};
 use crate::memory::{Arena, Disjoint, Memory};
 use crate::rotary::Rotary;
 use crate::simd::{Isa, Simd};
@@ -31,7 +31,7 @@ pub struct Cpu<S> {
     ropes: Vec<Rotary>,
     buffers: Vec<Memory>,
     caches: Vec<Pages>,
-    encoded: Memory,
+    projection: matmul::Scratch,
     attention: attention::Scratch,
     simd: PhantomData<S>,
 }
@@ -62,7 +62,7 @@ impl<S: Simd> Cpu<S> {
             ropes: Vec::new(),
             buffers: Vec::new(),
             caches: Vec::new(),
-            encoded: Memory::default(),
+            projection: matmul::Scratch::default(),
             attention: attention::Scratch::default(),
             simd: PhantomData,
         })
@@ -110,7 +110,7 @@ impl<S: Simd> Cpu<S> {
         }
         let projection =
             Projection { source, rows: shape.live, cols: shape.width, layers, arena: &self.arena };
-        projection.run::<S>(&mut self.workers, &mut self.encoded)
+        projection.run::<S>(&mut self.workers, &mut self.projection)
     }
 
     /// Runs `work` with the `outputs` moved out of the device, so that it can borrow its inputs.

@@ -76,12 +76,17 @@ impl<S: Simd, const VECTORS: usize> Rounded<S, VECTORS> {
             largest = largest.max(S::from_bits(magnitudes));
         }
         let largest = largest.largest();
-        let (mut codes, mut sums) = ([S::I::splat(0); VECTORS], S::I::splat(0));
+        let zero = S::F::splat(0.0);
+        let (mut codes, mut sums, mut undefined) = ([S::I::splat(0); VECTORS], S::I::splat(0), zero);
         for (index, code) in codes.iter_mut().enumerate() {
-            *code = S::round(S::F::load(array(values, index * LANES)) * S::F::splat(127.0 / largest));
+            let values = S::F::load(array(values, index * LANES));
+            *code = S::round(values * S::F::splat(127.0 / largest));
             sums = sums + *code;
+            undefined = values.mul_add(zero, undefined);
         }
-        Self { codes, scale: largest * (1.0 / 127.0), sum: S::to_floats(sums).sum() }
+        // Rounding would hide a NaN or an infinity, and with it a corrupt weight. The scale carries it on.
+        let sum = (S::to_floats(sums) + undefined).sum();
+        Self { codes, scale: sum.mul_add(0.0, largest * (1.0 / 127.0)), sum }
     }
 }
 

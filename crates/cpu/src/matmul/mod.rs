@@ -3,25 +3,29 @@
 mod blocks;
 mod floats;
 mod input;
+mod layer;
 mod panel;
 mod product;
+mod source;
 mod tile;
 mod trellis;
 mod weights;
 
 use std::ops::Range;
 
-use ettin_formats::Matrix;
-use ettin_formats::exl3::Linear;
+use bytemuck::cast_slice_mut;
 use ettin_ops::Result;
 
 use self::input::PADDING;
+use self::layer::Cut;
+pub use self::layer::Layer;
 use self::product::{Product, UNPACKED_LEN};
+pub use self::source::Rows;
 use self::tile::{BAND, FUSED_ROWS, TILE_ROWS};
 pub use self::weights::Weights;
 use crate::memory::{Arena, Disjoint, Memory};
 use crate::simd::math::{self, HADAMARD_LEN};
-use crate::simd::{Floats, LANES, Simd, vectorised};
+use crate::simd::{Simd, vectorised};
 use crate::workers::Workers;
 
 /// Targets that one pass serves.
@@ -32,21 +36,8 @@ const TASK_ROWS: usize = 264;
 /// Tasks for each thread, so that they finish close together.
 const TASKS_PER_THREAD: usize = 6;
 
-/// The rows to project.
-#[derive(Clone, Copy)]
-pub enum Rows<'a> {
-    Plain(&'a [f32]),
-    Normed { rows: &'a [f32], weights: &'a [f32], epsilon: f32 },
-    Gated { gate: &'a [f32], up: &'a [f32] },
-}
-
-/// One linear layer and its output rows.
-pub struct Layer<'a> {
-    pub weights: &'a Weights,
-    pub bias: Option<&'a [f32]>,
-    pub output: Disjoint<'a, f32>,
-    pub accumulate: bool,
-}
+/// Output transforms that take as long as waking the threads.
+const RUNS_PER_TASK: usize = 48;
 
 pub struct Projection<'a> {
     pub source: Rows<'a>,
@@ -65,70 +56,18 @@ struct Encoding {
     row_bytes: usize,
 }
 
-impl Layer<'_> {
-    fn transformed(&self) -> Option<&Linear> {
-        if let Matrix::Exl3(layer) = &self.weights.matrix { Some(layer) } else { None }
-    }
-
-    /// Outputs in a task, given a preference. The output transform needs whole runs.
-    fn span(&self, preferred: usize) -> usize {
-        if self.transformed().is_some() { HADAMARD_LEN } else { preferred }
-    }
-
-    fn spans(&self, preferred: usize) -> usize {
-        self.weights.stored_shape().0.div_ceil(self.span(preferred))
-    }
-
-    /// Turns one row's sums into its `outputs`.
-    #[inline(always)]
-    fn finish<S: Simd>(&self, sums: &mut [f32], outputs: Range<usize>, out: &mut [f32]) {
-        if let Some(layer) = self.transformed() {
-            if self.weights.packed.is_some() {
-                sums.as_chunks_mut().0.iter_mut().for_each(trellis::order_outputs);
-            }
-            math::hadamard::<S>(sums.first_chunk_mut().expect("a task is one run of the transform"));
-            sums.iter_mut().zip(&layer.output_scales[outputs.clone()]).for_each(|(sum, scale)| *sum *= scale);
-        }
-        if let Some(bias) = self.bias {
-            sums.iter_mut().zip(&bias[outputs]).for_each(|(sum, bias)| *sum += bias);
-        }
-        if self.accumulate {
-            out.iter_mut().zip(sums).for_each(|(out, sum)| *out += *sum);
-        } else {
-            out.copy_from_slice(&sums[..out.len()]);
-        }
-    }
-}
-
-impl Rows<'_> {
-    /// Computes the values at `range` of the source into the start of `out`, which is padded.
-    #[inline(always)]
-    fn compute<S: Simd>(self, range: Range<usize>, out: &mut [f32]) {
-        let len = range.len();
-        match self {
-            Self::Plain(rows) => out[..len].copy_from_slice(&rows[range]),
-            Self::Normed { rows, weights, epsilon } => {
-                out[..len].copy_from_slice(&rows[range]);
-                math::normalise::<S>(&mut out[..len], weights, epsilon);
-            }
-            Self::Gated { gate, up } => {
-                let pairs = gate[range.clone()].chunks(LANES).zip(up[range].chunks(LANES));
-                for ((gate, up), out) in pairs.zip(out.as_chunks_mut().0) {
-                    let (gate, up) = (math::load_padded::<S>(gate), math::load_padded::<S>(up));
-                    let decay = math::exp2::<S>(gate * S::F::splat(-std::f32::consts::LOG2_E));
-                    (gate / (S::F::splat(1.0) + decay) * up).store(out);
-                }
-            }
-        }
-        out[len..].fill(0.0);
-    }
+/// Working memory that lasts between steps.
+#[derive(Default)]
+pub struct Scratch {
+    encoded: Memory,
+    /// For each task, the sums that wait for the second pass.
+    waiting: Memory,
 }
 
 impl Projection<'_> {
-    /// `encoded` is working memory.
-    pub fn run<S: Simd>(&self, workers: &mut Workers, encoded: &mut Memory) -> Result<()> {
+    pub fn run<S: Simd>(&self, workers: &mut Workers, scratch: &mut Scratch) -> Result<()> {
         let encoding = self.plan_encoding::<S>();
-        let encoded = encoded.scratch(self.rows * encoding.row_bytes)?;
+        let encoded = scratch.encoded.scratch(self.rows * encoding.row_bytes)?;
         let padded = self.cols.next_multiple_of(PADDING);
         workers.for_rows(encoded, encoding.row_bytes, 2 * padded, |row, out, scratch| {
             self.encode::<S>(&encoding, row, out, scratch);
@@ -137,30 +76,85 @@ impl Projection<'_> {
         let chunks = self.rows.div_ceil(TASK_ROWS);
         // Every kernel's height divides this.
         let chunk_rows = self.rows.div_ceil(chunks.max(1)).next_multiple_of(2 * TILE_ROWS);
-        let spans = |preferred| self.layers().map(|layer| layer.spans(preferred)).sum::<usize>();
-        let enough = |&span: &usize| {
-            self.rows > FUSED_ROWS && chunks * spans(span) >= TASKS_PER_THREAD * workers.threads()
-        };
-        let preferred = [4 * BAND, 2 * BAND].into_iter().find(enough).unwrap_or(BAND);
-        let (spans, sums_len) = (spans(preferred), chunk_rows * HADAMARD_LEN);
+        let cut = self.cut(chunks, workers.threads());
+        let (spans, sums_len) = (self.spans(cut), chunk_rows * HADAMARD_LEN);
+        let slot_len = if cut.few_rows { self.rows * BAND } else { 0 };
+        let waiting = scratch.waiting.scratch(spans * slot_len)?;
+        let slots = Disjoint::new(waiting);
         workers.run(chunks * spans, sums_len + UNPACKED_LEN.max(padded), |task, scratch| {
             let first_row = task / spans * chunk_rows;
             let rows = first_row..self.rows.min(first_row + chunk_rows);
-            let mut span = task % spans;
-            for (layer, start) in self.layers().zip(encoding.starts) {
-                if span < layer.spans(preferred) {
-                    let (len, total) =
-                        (layer.span(preferred), layer.weights.stored_shape().0.next_multiple_of(BAND));
-                    let outputs = span * len..total.min((span + 1) * len);
-                    let (sums, scratch) = scratch.split_at_mut(sums_len);
-                    let inputs = &encoded[first_row * encoding.row_bytes + start..];
-                    let product =
-                        Product { outputs, rows: rows.len(), inputs, input_stride: encoding.row_bytes, sums };
-                    return self.multiply::<S>(layer, product, rows, scratch);
-                }
-                span -= layer.spans(preferred);
+            let (index, layer, outputs) = self.locate(cut, task % spans);
+            let (sums, scratch) = scratch.split_at_mut(sums_len);
+            // A tall tile's spare rows are cleared too: stale denormals there would slow it.
+            sums[..rows.len().next_multiple_of(4) * outputs.len()].fill(0.0);
+            let (inputs, input_stride) =
+                (&encoded[first_row * encoding.row_bytes + encoding.starts[index]..], encoding.row_bytes);
+            let mut product =
+                Product { outputs: outputs.clone(), rows: rows.len(), inputs, input_stride, sums };
+            match &layer.weights.packed {
+                Some(packed) => product.packed(packed, self.arena.get(&packed.span), cast_slice_mut(scratch)),
+                None => product.plain::<S>(&layer.weights.matrix, scratch),
             }
-        })
+            if cut.few_rows && layer.transformed().is_some() {
+                // SAFETY: each task has a slot of its own.
+                unsafe { slots.part(task * slot_len, slot_len) }.copy_from_slice(&sums[..slot_len]);
+            } else {
+                // SAFETY: each task has its own rectangle of a layer's rows and outputs.
+                unsafe { layer.finish::<S>(sums, rows, outputs) };
+            }
+        })?;
+        self.finish_waiting::<S>(workers, cut, waiting)
+    }
+
+    /// The widest tasks that are still enough for the threads.
+    fn cut(&self, chunks: usize, threads: usize) -> Cut {
+        let few_rows = self.rows <= FUSED_ROWS;
+        let enough = |&cut: &Cut| !few_rows && chunks * self.spans(cut) >= TASKS_PER_THREAD * threads;
+        let mut wide = [4 * BAND, 2 * BAND].into_iter().map(|span| Cut { span, few_rows });
+        wide.find(enough).unwrap_or(Cut { span: BAND, few_rows })
+    }
+
+    fn spans(&self, cut: Cut) -> usize {
+        self.layers().map(|layer| layer.spans(cut)).sum()
+    }
+
+    /// The index, layer and outputs of a span, counting through all the layers.
+    fn locate(&self, cut: Cut, mut span: usize) -> (usize, &Layer<'_>, Range<usize>) {
+        for (index, layer) in self.layers().enumerate() {
+            if span < layer.spans(cut) {
+                let (len, total) = (layer.span(cut), layer.weights.stored_shape().0.next_multiple_of(BAND));
+                return (index, layer, span * len..total.min((span + 1) * len));
+            }
+            span -= layer.spans(cut);
+        }
+        unreachable!("there is a task for each span")
+    }
+
+    /// Joins the bands that wait for an output transform into runs, and finishes those.
+    fn finish_waiting<S: Simd>(&self, workers: &mut Workers, cut: Cut, mut waiting: &[f32]) -> Result<()> {
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        let run_len = self.rows * HADAMARD_LEN;
+        for layer in self.layers() {
+            let slots;
+            (slots, waiting) = waiting.split_at(layer.spans(cut) * self.rows * BAND);
+            let runs = if layer.transformed().is_some() { slots.len() / run_len } else { 0 };
+            workers.run(runs.div_ceil(RUNS_PER_TASK), run_len, |task, sums| {
+                for run in task * RUNS_PER_TASK..runs.min((task + 1) * RUNS_PER_TASK) {
+                    for (index, band) in slots[run * run_len..][..run_len].chunks_exact(BAND).enumerate() {
+                        let start = index % self.rows * HADAMARD_LEN + index / self.rows * BAND;
+                        sums[start..][..BAND].copy_from_slice(band);
+                    }
+                    // SAFETY: each run belongs to one task.
+                    unsafe {
+                        layer.finish::<S>(sums, 0..self.rows, run * HADAMARD_LEN..(run + 1) * HADAMARD_LEN)
+                    };
+                }
+            })?;
+        }
+        Ok(())
     }
 
     fn layers(&self) -> impl Iterator<Item = &Layer<'_>> {
@@ -202,32 +196,6 @@ impl Projection<'_> {
                     values = transformed;
                 }
                 layer.weights.form().encode::<S>(values, &mut out[encoding.starts[index]..]);
-            }
-        })
-    }
-
-    fn multiply<S: Simd>(
-        &self,
-        layer: &Layer,
-        mut product: Product,
-        rows: Range<usize>,
-        scratch: &mut [f32],
-    ) {
-        let (span, width) = (product.outputs.len(), layer.weights.matrix.rows());
-        // A tall tile's spare rows are cleared too: stale denormals there would slow it.
-        product.sums[..rows.len().next_multiple_of(4) * span].fill(0.0);
-        match &layer.weights.packed {
-            Some(packed) => {
-                product.packed(packed, self.arena.get(&packed.span), bytemuck::cast_slice_mut(scratch))
-            }
-            None => product.plain::<S>(&layer.weights.matrix, scratch),
-        }
-        let outputs = product.outputs.start.min(width)..product.outputs.end.min(width);
-        vectorised!(S, {
-            for (row, sums) in rows.zip(product.sums.chunks_exact_mut(span)) {
-                // SAFETY: each task has its own rectangle of a layer's rows and outputs.
-                let out = unsafe { layer.output.part(row * width + outputs.start, outputs.len()) };
-                layer.finish::<S>(sums, outputs.clone(), out);
             }
         })
     }

@@ -31,6 +31,7 @@ pub fn check(suite: &mut Suite) {
     }
     check_format(suite, "Q8_0, many rows", &blocks(BlockType::Q8_0, 70, 64), &activations(64, 300));
     check_saturation(suite);
+    check_undefined(suite);
     for phase in [Phase::Prefill, Phase::Decode] {
         for rows in [1, 19] {
             check_fused(suite, phase, rows);
@@ -112,6 +113,20 @@ fn check_saturation(suite: &mut Suite) {
         let matrix = Matrix::Blocks(BlockMatrix { block_type, rows, cols, data });
         let input: Vec<f32> = [1.0, -1.0].repeat(6).into_iter().flat_map(|sign| vec![sign; cols]).collect();
         check_format(suite, &format!("{}, saturated", block_type.name()), &matrix, &input);
+    }
+}
+
+/// A NaN in any place of a row must reach every output, or corrupt weights would go unnoticed.
+fn check_undefined(suite: &mut Suite) {
+    const COLS: usize = 32;
+    let mut input = noise(COLS * COLS, 1);
+    input.iter_mut().step_by(COLS + 1).for_each(|value| *value = f32::NAN);
+    for matrix in [blocks(BlockType::Q8_0, 16, COLS), trellis(Codebook::Mul1, 4, 16, COLS)] {
+        suite.compare(&format!("{}, NaN", matrix.format_name()), 16, 0.0, |device| {
+            let weight = device.load_weight(&matrix, Usage::Projection)?;
+            let results = project(device, &matrix, weight, Phase::Prefill, &input)?;
+            Ok(results.iter().map(|value| f32::from(value.is_nan())).collect())
+        });
     }
 }
 
