@@ -11,7 +11,7 @@ pub const MAX_CONTEXT_LEN: usize = 1 << 24;
 const STEP_ROWS: usize = 512;
 
 /// A wide model takes fewer rows in a step, so that its activations stay under this size.
-const ACTIVATION_BYTES: usize = 80 << 20;
+const ACTIVATION_BYTES: usize = 64 << 20;
 
 /// What a user or a command chooses about memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

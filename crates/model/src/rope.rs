@@ -90,7 +90,9 @@ impl Rotary {
             Some("none") => Scaling::Linear(1.0),
             None | Some("linear") => Scaling::Linear(factor),
             Some("yarn") => {
-                magnitude *= keys.positive("yarn_attn_factor")?.unwrap_or(yarn_magnitude(factor, 1.0));
+                // llama.cpp ignores `yarn_attn_factor` too: its converter writes both a whole magnitude and
+                // a multiplier of this one under that key.
+                magnitude *= yarn_magnitude(factor, 1.0);
                 let original_len = keys.positive("original_context_length")?.unwrap_or(context_len as f64);
                 read_yarn(&keys, "yarn_", factor, original_len)?
             }

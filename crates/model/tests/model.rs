@@ -116,3 +116,10 @@ fn the_plan_counts_the_cache_and_keeps_a_wide_model_s_activations_small() {
     let plan = MemoryPlan::new(&spec, 0, &Options::default()).unwrap();
     assert!(plan.step_rows == 128 && plan.buffer_bytes() < 100_000_000, "{}", plan.step_rows);
 }
+
+#[test]
+fn a_dual_chunk_config_keeps_its_original_context() {
+    let mut model = Tiny::qwen2();
+    model.config["dual_chunk_attention_config"]["original_max_position_embeddings"] = 100.into();
+    assert_eq!(spec_of(&model).context_len, 100);
+}

@@ -90,10 +90,13 @@ fn gguf_files_match_transformers() {
 fn llama_cpp_conversions_match_transformers() {
     let plain = ["--outtype", "f32"];
     let fused = ["--outtype", "bf16", "--fuse-qkv"];
+    // transformers ignores this key, and the converter copies it.
+    let mut qwen3 = Tiny::qwen3();
+    qwen3.config["rope_parameters"]["attn_factor"] = 0.878.into();
     for (name, model, options) in [
         ("llama", Tiny::llama(), &plain[..]),
         ("qwen2", Tiny::qwen2(), &fused[..]),
-        ("qwen3", Tiny::qwen3(), &plain[..]),
+        ("qwen3", qwen3, &plain[..]),
     ] {
         let folder = folder_of(&model);
         let file = folder.path().join("converted.gguf");

@@ -27,8 +27,9 @@ impl Checkpoint {
         let weight = weight.ok_or_else(|| self.missing(&format!("{prefix}.weight")))?;
         match weight.dtype {
             Dtype::Blocks(block_type) => {
-                expect_shape(weight, &[rows, cols])?;
-                Ok(Matrix::Blocks(BlockMatrix { block_type, rows, cols, data: weight.data.clone() }))
+                self.expect_outputs(weight, rows, &[cols])?;
+                let data = weight.data.slice(0..rows * block_type.bytes_for(cols));
+                Ok(Matrix::Blocks(BlockMatrix { block_type, rows, cols, data }))
             }
             Dtype::F8_E4M3 => self.fp8_matrix(prefix, weight, rows, cols).map(Matrix::Fp8),
             Dtype::U8 => self.mxfp4_matrix(prefix, weight, rows, cols).map(Matrix::Mxfp4),
@@ -39,16 +40,24 @@ impl Checkpoint {
     /// The tensor `name`, which must hold `len` values in one dimension, as floats.
     pub fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>> {
         let tensor = self.tensor(name).ok_or_else(|| self.missing(name))?;
-        // An EXL3 layer's bias is padded along with its outputs.
-        let is_exl3_bias =
-            name.strip_suffix(".bias").is_some_and(|layer| self.part(layer, "trellis").is_some());
-        let padded_len = len.checked_next_multiple_of(Linear::TRANSFORM_LEN);
-        if !(is_exl3_bias && padded_len.is_some_and(|padded_len| tensor.shape == [padded_len])) {
+        if name.ends_with(".bias") {
+            self.expect_outputs(tensor, len, &[])?;
+        } else {
             expect_shape(tensor, &[len])?;
         }
         let mut values = tensor.to_f32()?;
         values.truncate(len);
         Ok(values)
+    }
+
+    /// Checks the shape `[outputs, ..rest]`. An EXL3 pack pads the outputs of its plain layers too.
+    fn expect_outputs(&self, tensor: &Tensor, outputs: usize, rest: &[usize]) -> Result<()> {
+        expect_shape(tensor, &[&[outputs], rest].concat()).or_else(|error| {
+            let padded = outputs.checked_next_multiple_of(Linear::TRANSFORM_LEN);
+            let is_padded = padded.is_some_and(|padded| tensor.shape == [&[padded], rest].concat())
+                && self.tensors().iter().any(|other| other.name.ends_with(".trellis"));
+            if is_padded { Ok(()) } else { Err(error) }
+        })
     }
 
     fn fp8_matrix(&self, prefix: &str, weight: &Tensor, rows: usize, cols: usize) -> Result<Fp8Matrix> {

@@ -148,3 +148,12 @@ fn schemes_that_the_config_declares_are_checked() {
     );
     assert_refused(open(r#"{"quantization": {"group_size": 64, "bits": 4}}"#), &["MLX"]);
 }
+
+#[test]
+fn only_a_pack_may_pad_the_outputs_of_a_plain_layer() {
+    let plain = [filled("head.weight", &[128, 2], 3.0), filled("head.bias", &[128], 2.0)];
+    assert_refused(checkpoint_of(&plain).matrix("head", 5, 2), &["expected [5, 2]"]);
+    let pack = checkpoint_of(&[&plain[..], &exl3_layer(128, 128, 4).1].concat());
+    assert_eq!(pack.matrix("head", 5, 2).unwrap().to_f32(), [3.0; 10]);
+    assert_eq!(pack.vector("head.bias", 5).unwrap(), [2.0; 5]);
+}

@@ -20,13 +20,15 @@ pub(super) fn of_config(
     let layer_count = config.size("num_hidden_layers", MAX_LAYERS)?;
     let default_context = if architecture == "llama" { 2048 } else { 32768 };
     let context_len = config.size_or("max_position_embeddings", MAX_CONTEXT_LEN, default_context)?;
+    // Dual-chunk attention only stretches the context. Without it, as in transformers, the original holds.
+    let dual_chunk = config.section("dual_chunk_attention_config")?;
+    let context_len = dual_chunk.size_or("original_max_position_embeddings", MAX_CONTEXT_LEN, context_len)?;
 
     if !matches!(config.get::<String>("hidden_act")?.as_deref(), None | Some("silu" | "swish")) {
         return Err(config.unsupported("hidden_act", "silu"));
     }
     config.only("is_causal", true)?;
     config.only("use_bidirectional_attention", false)?;
-    config.refuse_any(&["dual_chunk_attention_config"])?;
     refuse_windows(config, layer_count)?;
 
     let query_heads = config.size("num_attention_heads", MAX_HEADS)?;
