@@ -34,6 +34,8 @@ def llama_cpp(args: argparse.Namespace, gguf: Path, scratch: Path) -> tuple[list
     """The chunks' tokens, and llama.cpp's log-probabilities as [chunk, position, token]."""
     saved = scratch / "llama.bin"
     options = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", args.chunks, "--kl-divergence-base", saved]
+    # In small batches, a build with BLAS also uses llama.cpp's own kernels rather than expanding to F32.
+    options += ["-ub", 16]
     run(args.llama_bin / "llama-perplexity", "-m", gguf, "-f", scratch / "text.txt", *options)
     with saved.open("rb") as file:
         context, vocab, chunks = np.fromfile(file, np.int32, 3, offset=len(b"_logits_")).tolist()
