@@ -20,6 +20,17 @@ impl ModelArgs {
     /// Downloads the model if need be, and reads its headers.
     pub fn open(&self) -> Result<Checkpoint> {
         let path = match &self.model {
+            Some(path)
+                if !path.exists()
+                    && path.extension().is_none()
+                    && path.components().count() == 2
+                    && path.is_relative() =>
+            {
+                bail!(
+                    "{}: cannot be read: no such file or folder; for a model on Hugging Face, use -hf",
+                    path.display()
+                )
+            }
             Some(path) => path.clone(),
             None => ettin_hub::resolve(&ettin_hub::Request {
                 repo: self.name(),

@@ -20,9 +20,9 @@ fn run(model: impl AsRef<Path>, options: &[&str]) -> Command {
 }
 
 /// The standard output and error of a successful run with this input.
-fn converse(mut command: Command, input: &str) -> (String, String) {
+fn converse(mut command: Command, input: impl AsRef<[u8]>) -> (String, String) {
     let mut file = tempfile::tempfile().unwrap();
-    file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
+    file.write_all(input.as_ref()).and_then(|()| file.rewind()).unwrap();
     let output = command.stdin(file).output().unwrap();
     let [out, log] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{log}");
@@ -57,7 +57,7 @@ fn a_full_context_is_explained_and_the_chat_goes_on() {
     let (one, log) = converse(small(&[]), "One");
     assert!(log.contains("cut off: the context of 48 tokens is full"), "{log}");
     let long = "x".repeat(99);
-    let (out, log) = converse(small(&[]), &format!("One\n{long}\nOne\n"));
+    let (out, log) = converse(small(&[]), format!("One\n{long}\nOne\n"));
     assert!(
         log.contains("that message was left out") && log.contains("forgets the earliest 1 of 1"),
         "{log}"
@@ -97,4 +97,13 @@ fn smollm2_answers_a_follow_up_question() {
     let (out, _) = converse(run(model, &["--temp", "0", "-n", "16"]), input);
     // As transformers answers in F32.
     assert_eq!(out, "The capital of France is Paris.\nThe river that flows through Paris is the Seine.\n");
+}
+
+#[test]
+fn a_line_that_is_not_utf8_does_not_end_the_chat() {
+    let model = tiny_model();
+    let chat = || run(&model, &["-n", "8", "--temp", "0"]);
+    let (out, log) = converse(chat(), b"one\ncaf\xE9\ntwo\n");
+    assert!(log.contains("not UTF-8"), "{log}");
+    assert_eq!(out, converse(chat(), "one\ntwo\n").0);
 }

@@ -38,7 +38,7 @@ impl Total {
 
 pub fn run(args: Args) -> Result<()> {
     let checkpoint = args.model.open()?;
-    // The cause is shown below, as the reason that the model cannot run.
+    // The cause is the error at the end: the reason that the model cannot run.
     let architecture = ModelSpec::claimed_architecture(&checkpoint).unwrap_or_else(|_| "unknown".to_owned());
     let (mut all, mut types) = (Total::default(), BTreeMap::<String, Total>::new());
     for tensor in checkpoint.tensors() {
@@ -53,13 +53,11 @@ pub fn run(args: Args) -> Result<()> {
     field("model", &checkpoint.path().display().to_string())?;
     field("files", &format!("{} {container}", checkpoint.files().len()))?;
     field("architecture", &architecture)?;
-    match Blueprint::new(&checkpoint) {
-        Ok(blueprint) => {
-            // This count, unlike the tensors', leaves out EXL3's padding.
-            all.weights = blueprint.parameters();
-            describe(&blueprint)?.iter().try_for_each(|(name, value)| field(name, value))?;
-        }
-        Err(error) => field("cannot run", &error.to_string())?,
+    let blueprint = Blueprint::new(&checkpoint);
+    if let Ok(blueprint) = &blueprint {
+        // This count, unlike the tensors', leaves out EXL3's padding.
+        all.weights = blueprint.parameters();
+        describe(blueprint)?.iter().try_for_each(|(name, value)| field(name, value))?;
     }
     field("tensors", &all.tensors.to_string())?;
     field("parameters", &format!("{} ({})", count(all.weights), all.weights))?;
@@ -86,7 +84,9 @@ pub fn run(args: Args) -> Result<()> {
     for tensor in tensors {
         writeln!(out, "{:<64} {:<8} {:?}", printable(&tensor.name), tensor.dtype, tensor.shape)?;
     }
-    Ok(out.flush()?)
+    out.flush()?;
+    blueprint?;
+    Ok(())
 }
 
 fn describe(blueprint: &Blueprint) -> Result<Vec<(&'static str, String)>> {

@@ -9,6 +9,7 @@ use ettin_engine::{Sequence, Wanted};
 use ettin_model::{Blueprint, Options};
 use ettin_ops::{CacheType, Phase, Precision};
 use serde_json::json;
+use tempfile::TempPath;
 
 use crate::args::EngineArgs;
 use crate::load;
@@ -47,9 +48,13 @@ pub fn run(args: Args) -> Result<()> {
         if args.exact { (Precision::Exact, CacheType::F32) } else { (Precision::Fast, CacheType::F16) };
     let device = engine.compute.device.open(engine.threads, precision)?;
     let checkpoint = engine.model.open()?;
-    let overwrites = |file: &PathBuf| is_same_file(file, out);
+    // An earlier output in the model's folder is opened with it, and may be replaced.
+    let is_at_stake = |file: &Path| {
+        is_same_file(file, out)
+            && checkpoint.tensors().iter().any(|tensor| *tensor.file == *file && tensor.name != "logits")
+    };
     ensure!(
-        !checkpoint.files().iter().any(overwrites),
+        !checkpoint.files().iter().any(|file| is_at_stake(file)),
         "{}: is part of the model; choose another --out",
         out.display()
     );
@@ -62,15 +67,23 @@ pub fn run(args: Args) -> Result<()> {
     ettin_engine::check_tokens(tokens, vocab_size, tokens.len(), plan.context_len)?;
 
     let unwritable = || format!("{}: cannot be written", out.display());
-    let mut file = BufWriter::new(File::create(out).with_context(unwritable)?);
+    ensure!(out.is_file() || !out.exists(), "{}: it is not a regular file", unwritable());
+    // It gets its name only when whole: half a file in a model's folder would stop that from loading.
+    let partial = out.with_added_extension("partial");
+    let mut file = BufWriter::new(File::create(&partial).with_context(unwritable)?);
+    let partial = TempPath::try_from_path(partial).with_context(unwritable)?;
     write_header(&mut file, tokens.len(), vocab_size).with_context(unwritable)?;
     let mut sequence = Sequence::new(load::model(&blueprint, &options, device)?);
     let prefill = prompt.chunks(plan.wanted_rows).map(|chunk| (chunk, Phase::Prefill));
     for (chunk, phase) in prefill.chain(rest.chunks(1).map(|chunk| (chunk, Phase::Decode))) {
         let logits = sequence.step(chunk, phase, Wanted::All)?;
+        if !logits.iter().all(|logit| logit.is_finite()) {
+            return Err(ettin_engine::Error::NotFinite).context(engine.model.name());
+        }
         file.write_all(bytemuck::cast_slice(logits)).with_context(unwritable)?;
     }
-    file.flush().with_context(unwritable)
+    file.flush().with_context(unwritable)?;
+    partial.persist(out).map_err(|failure| failure.error).with_context(unwritable)
 }
 
 fn is_same_file(a: &Path, b: &Path) -> bool {

@@ -43,7 +43,14 @@ pub fn run(args: Args) -> Result<()> {
         Ok(())
     })?;
     let system = args.system_prompt.map(|text| message("system", &text));
-    let mut session = Session { generator, engine, max_tokens: args.n_predict, system, history: Vec::new() };
+    let mut session = Session {
+        model: args.engine.model.name(),
+        generator,
+        engine,
+        max_tokens: args.n_predict,
+        system,
+        history: Vec::new(),
+    };
     let prompt = match args.prompt {
         None => return session.chat(),
         Some(text) if has_template => session.conversation(0, &text),
@@ -61,6 +68,7 @@ fn message(role: &str, text: &str) -> Value {
 }
 
 struct Session {
+    model: String,
     generator: Generator,
     engine: Engine,
     max_tokens: usize,
@@ -81,7 +89,13 @@ impl Session {
                 write!(io::stderr(), "\n> ")?;
             }
             let Some(line) = lines.next() else { break };
-            let line = line.context("cannot read a message from standard input")?;
+            let line = match line {
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    report::note("that message was left out: it is not UTF-8");
+                    continue;
+                }
+                line => line.context("cannot read a message from standard input")?,
+            };
             let text = line.trim_start_matches('\u{feff}');
             if !text.trim().is_empty() {
                 self.exchange(text)?;
@@ -138,7 +152,8 @@ impl Session {
             reply.push_str(text);
             written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
             if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
+        });
+        let outcome = outcome.with_context(|| self.model.clone())?;
         written.and_then(|()| writeln!(out)).context("cannot write to standard output")?;
         if outcome.finish == Finish::Length && outcome.generated_tokens < self.max_tokens {
             let context_len = self.generator.context_len();

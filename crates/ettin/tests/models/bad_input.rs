@@ -114,6 +114,32 @@ fn damaged_files_are_refused() {
         assert_model_refused(file, &[name, "LFS"]);
     }
     assert_model_refused(&folder.path().join("absent.gguf"), &["absent.gguf"]);
+    assert_model_refused(Path::new("owner/name"), &["owner/name", "-hf"]);
+}
+
+#[test]
+fn a_corrupt_weight_is_reported_and_leaves_no_output() {
+    let folder = folder_of(&Tiny::golden()[3].1);
+    let mut values = vec![0.01; 288 * 192];
+    values[3 * 192] = f32::NAN;
+    let corrupt = Tensor::from_f32("model.layers.0.mlp.up_proj.weight", &[288, 192], &values);
+    let file = folder.path().join("model.safetensors");
+    let mut tensors = safetensors::read(&file).unwrap();
+    tensors.retain(|tensor| !tensor.name.starts_with("model.layers.0.mlp.up_proj."));
+    tensors.push(corrupt);
+    safetensors::write(&folder.path().join("corrupt.safetensors"), &tensors).unwrap();
+    fs::remove_file(file).unwrap();
+
+    let out = scratch();
+    let mut logits = ettin("logits", folder.path());
+    logits.args(["--tokens", "1,2", "--out"]).arg(out.path().join("logits"));
+    for command in [&mut logits, ettin("run", folder.path()).args(["-p", "Hi"])] {
+        let output = command.output().unwrap();
+        let log = String::from_utf8(output.stderr).unwrap();
+        let expected = format!("error: {}: the model's logits are not finite", folder.path().display());
+        assert!(output.status.code() == Some(1) && log.contains(&expected), "{log}");
+    }
+    assert_eq!(fs::read_dir(out.path()).unwrap().count(), 0);
 }
 
 #[test]
@@ -135,7 +161,11 @@ fn bad_arguments_are_refused_and_lose_no_file() {
         assert_refused(ettin("logits", folder.path()).arg("--out").arg(&out).args(options), words);
     }
     assert_eq!(fs::read(&out).unwrap(), b"kept");
-    for (out, cause) in [(&weights, "part of the model"), (&out.join("below"), "cannot be written")] {
+    for (out, cause) in [
+        (&weights, "part of the model"),
+        (&out.join("below"), "cannot be written"),
+        (&folder.path().to_owned(), "not a regular file"),
+    ] {
         assert_refused(ettin("logits", folder.path()).args(["--tokens", "1", "--out"]).arg(out), &[cause]);
     }
     assert_refused(ettin("bench", folder.path()).args(["-p", "0", "-n", "0"]), &["nothing to measure"]);

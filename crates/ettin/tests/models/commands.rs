@@ -49,9 +49,12 @@ fn bench_writes_a_markdown_table() {
     assert!(rows[3][0].starts_with("qwen3 16.0") && rows[3][6].ends_with(" ± 0.00"), "{table}");
 }
 
-/// The output with each run of spaces as one.
 fn inspect(model: &std::path::Path) -> Vec<String> {
-    let output = stdout_of(&mut ettin("inspect", model));
+    condensed(&stdout_of(&mut ettin("inspect", model)))
+}
+
+/// The lines, with each run of spaces as one.
+fn condensed(output: &str) -> Vec<String> {
     output.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }
 
@@ -83,14 +86,22 @@ fn inspect_describes_a_model_that_cannot_run() {
     let mut model = Tiny::llama();
     model.config["model_type"] = "gpt_neox".into();
     let folder = folder_of(&model);
-    let lines = inspect(folder.path());
+    let refused = |cause: &str| {
+        let output = ettin("inspect", folder.path()).output().unwrap();
+        let [report, error] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(
+            output.status.code() == Some(1) && error.lines().count() == 1 && error.contains(cause),
+            "{error}"
+        );
+        condensed(&report)
+    };
+    let lines = refused("llama, qwen2, qwen3");
     assert_line(&lines, "architecture", " gpt_neox");
-    assert_line(&lines, "cannot run", "llama, qwen2, qwen3");
     assert_line(&lines, "parameters", &format!("({LLAMA_PARAMETERS})"));
     assert_line(&lines, "bits per weight", " 16.00");
 
     fs::remove_file(folder.path().join("config.json")).unwrap();
-    assert_line(&inspect(folder.path()), "architecture", " unknown");
+    assert_line(&refused("config.json"), "architecture", " unknown");
 }
 
 #[test]
@@ -125,5 +136,15 @@ fn hf_with_one_dash_finds_a_cached_model() {
         let mut ettin = Command::new(env!("CARGO_BIN_EXE_ettin"));
         ettin.env("LLAMA_CACHE", cache.path()).args(["inspect", "--offline"]).args(spelling);
         assert!(stdout_of(&mut ettin).contains("qwen3"));
+    }
+}
+
+#[test]
+fn logits_replace_an_earlier_output_in_the_models_folder() {
+    let folder = folder_of(&Tiny::llama());
+    let out = folder.path().join("logits.safetensors");
+    for (tokens, rows) in [("1,2", 2), ("1,2,3", 3)] {
+        stdout_of(ettin("logits", folder.path()).args(["--tokens", tokens, "--out"]).arg(&out));
+        assert_eq!(safetensors::read(&out).unwrap()[0].shape, [rows, Tiny::VOCAB_SIZE]);
     }
 }
