@@ -38,18 +38,25 @@ fn other_tokenizers_are_refused_by_name() {
     }
 }
 
-/// Compares the ids, BOS included, of a text that is long enough to be encoded in several chunks.
-fn compare_with_llama_tokenize(programs: &Path, model: &Path, markup: &str) {
-    let mut rng = Rng::with_seed(6);
-    let text = [(); 3].map(|()| random_text(&mut rng, 4000)).join(markup) + "end";
+fn llama_tokenize(programs: &Path, model: &Path, text: &str) -> Vec<u32> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, &text).unwrap();
+    std::fs::write(&file, text).unwrap();
     let mut command = Command::new(programs.join("llama-tokenize"));
     command.args(["--ids", "--no-escape", "-m"]).arg(model).arg("-f").arg(file.path());
-    let expected: Vec<u32> = serde_json::from_str(&stdout_of(&mut command)).unwrap();
+    serde_json::from_str(&stdout_of(&mut command)).unwrap()
+}
 
+/// A text that is long enough to be encoded in several chunks.
+fn long_text(markup: &str) -> String {
+    let mut rng = Rng::with_seed(6);
+    [(); 3].map(|()| random_text(&mut rng, 4000)).join(markup) + "end"
+}
+
+/// Compares the ids, BOS included.
+fn compare_with_llama_tokenize(programs: &Path, model: &Path, text: &str) {
+    let expected = llama_tokenize(programs, model, text);
     let chat = load(model).unwrap();
-    let ids = chat.encode_text(&text, usize::MAX).unwrap();
+    let ids = chat.encode_text(text, usize::MAX).unwrap();
     let same = ids.iter().zip(&expected).take_while(|(a, b)| a == b).count();
     let next =
         |ids: &[u32]| ids[same..].iter().take(6).map(|&id| decode(&chat, &[id], false)).collect::<Vec<_>>();
@@ -63,7 +70,13 @@ fn a_trained_vocabulary_matches_llama_tokenize() {
     for name in ["glm4", "smollm", "llama-bpe", "qwen2", "deepseek-r1-qwen", "qwen35", "gpt-2"] {
         let path = folder.path().join(format!("{name}.gguf"));
         gguf(name).write(&path).unwrap();
-        compare_with_llama_tokenize(&programs, &path, "<|im_end|> <think>");
+        let mut text = long_text("<|im_end|> <think>");
+        // Builds of llama.cpp from before GLM-5.3 do not take whole pieces for `glm4`. With those, that
+        // rule is compared through `llama-bpe`, and the last test here shows that `glm4` has it too.
+        if name == "glm4" && llama_tokenize(&programs, &path, UNMERGED_WORD).len() > 1 {
+            text = text.replace(UNMERGED_WORD, "quick");
+        }
+        compare_with_llama_tokenize(&programs, &path, &text);
     }
 }
 
@@ -73,7 +86,11 @@ fn sentence_piece_matches_llama_tokenize_on_random_text() {
     else {
         return;
     };
-    compare_with_llama_tokenize(&programs, &source.join("models/ggml-vocab-llama-spm.gguf"), "</s><s>");
+    compare_with_llama_tokenize(
+        &programs,
+        &source.join("models/ggml-vocab-llama-spm.gguf"),
+        &long_text("</s><s>"),
+    );
 }
 
 #[test]
@@ -81,7 +98,7 @@ fn smollm2_matches_llama_tokenize() {
     let (Some(programs), Some(model)) = (outside("ETTIN_TEST_LLAMA_BIN"), SmolLm2::M135.gguf("F16")) else {
         return;
     };
-    compare_with_llama_tokenize(&programs, &model, "<|im_end|>\n<|im_start|>");
+    compare_with_llama_tokenize(&programs, &model, &long_text("<|im_end|>\n<|im_start|>"));
 }
 
 /// Also shows that the trained vocabulary can tell the pre-tokenizers apart.
