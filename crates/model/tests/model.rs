@@ -114,7 +114,7 @@ fn the_plan_counts_the_cache_and_keeps_a_wide_model_s_activations_small() {
         layer.mlp.width = 53248;
     }
     let plan = MemoryPlan::new(&spec, 0, &Options::default()).unwrap();
-    assert!(plan.step_rows == 128 && plan.buffer_bytes() < 100_000_000, "{}", plan.step_rows);
+    assert!(plan.step_rows == 64 && plan.buffer_bytes() < 64 << 20, "{}", plan.step_rows);
 }
 
 #[test]

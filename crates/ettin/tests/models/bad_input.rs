@@ -125,7 +125,7 @@ fn a_corrupt_weight_is_reported_and_leaves_no_output() {
     let corrupt = Tensor::from_f32("model.layers.0.mlp.up_proj.weight", &[288, 192], &values);
     let file = folder.path().join("model.safetensors");
     let mut tensors = safetensors::read(&file).unwrap();
-    tensors.retain(|tensor| !tensor.name.starts_with("model.layers.0.mlp.up_proj."));
+    tensors.retain(|tensor| !tensor.name.starts_with("model.layers.0.mlp.up_proj.weight"));
     tensors.push(corrupt);
     safetensors::write(&folder.path().join("corrupt.safetensors"), &tensors).unwrap();
     fs::remove_file(file).unwrap();
