@@ -6,7 +6,7 @@ use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
-use memmap2::Mmap;
+use memmap2::{Advice, Mmap};
 
 use crate::{Error, Result};
 
@@ -61,6 +61,24 @@ impl Bytes {
             let _ = unsafe {
                 map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len())
             };
+        }
+    }
+
+    /// Starts to read `range` from the file, without waiting for it.
+    pub(crate) fn prefetch(&self, range: Range<usize>) {
+        self.advise(Advice::WillNeed, range);
+    }
+
+    /// Stops the system from reading far beyond each page that is used.
+    pub(crate) fn expect_random_reads(&self) {
+        self.advise(Advice::Random, 0..self.len());
+    }
+
+    fn advise(&self, advice: Advice, range: Range<usize>) {
+        let range = self.absolute(range);
+        if let Storage::Mapped(map) = &*self.storage {
+            // A failure costs only time.
+            let _ = map.advise_range(advice, range.start, range.len());
         }
     }
 

@@ -1,9 +1,9 @@
 //! A weight matrix in any stored format.
 
-use std::sync::Arc;
+use std::ops::Range;
 
 use crate::grids::MXFP4_DOUBLED;
-use crate::{BlockType, Bytes, exl3};
+use crate::{BlockType, Bytes, Fp8Matrix, exl3};
 
 /// A matrix of `rows` outputs by `cols` inputs, still compressed. Clones share the data.
 #[derive(Clone, Debug)]
@@ -45,12 +45,10 @@ impl Matrix {
     pub fn stored_bytes(&self) -> usize {
         match self {
             Self::Blocks(matrix) => matrix.data.len(),
-            Self::Fp8(matrix) => matrix.data.len() + size_of_val(&*matrix.scales),
+            Self::Fp8(matrix) => matrix.stored_bytes(),
             Self::Mxfp4(matrix) => matrix.codes.len() + matrix.scales.len(),
-            Self::Exl3(layer) => {
-                layer.trellis.len() + size_of_val(&*layer.input_scales) + size_of_val(&*layer.output_scales)
-            }
-            Self::Exl3Table(table) => table.trellis.len() + size_of_val(&*table.signs),
+            Self::Exl3(layer) => layer.stored_bytes(),
+            Self::Exl3Table(table) => table.trellis.len() + table.signs.bytes().len(),
         }
     }
 
@@ -81,7 +79,80 @@ impl Matrix {
         }
     }
 
-    /// The whole matrix as `[rows, cols]` floats, for tests.
+    /// Some of the outputs, sharing this matrix's data. `None` if they are not all there, or the format
+    /// cannot start at that row: an EXL3 layer needs a multiple of 128, and FP8 one of 32.
+    pub fn slice_rows(&self, range: Range<usize>) -> Option<Self> {
+        let step = match self {
+            Self::Exl3(_) => exl3::Linear::TRANSFORM_LEN,
+            Self::Fp8(_) => Fp8Matrix::ROW_RUN,
+            _ => 1,
+        };
+        let allowed = !range.is_empty() && range.end <= self.rows() && range.start.is_multiple_of(step);
+        allowed.then(|| self.rows_at(range))
+    }
+
+    /// [`Self::slice_rows`], for a caller that knows `range` to start where the scales do.
+    pub(crate) fn rows_at(&self, range: Range<usize>) -> Self {
+        let (rows, cols) = (range.len(), self.cols());
+        let part = |bytes: &Bytes| {
+            let row_bytes = bytes.len() / self.rows();
+            bytes.slice(range.start * row_bytes..range.end * row_bytes)
+        };
+        match self {
+            Self::Blocks(matrix) => Self::Blocks(BlockMatrix { rows, data: part(&matrix.data), ..*matrix }),
+            Self::Fp8(matrix) => Self::Fp8(matrix.slice_rows(range)),
+            Self::Mxfp4(matrix) => Self::Mxfp4(Mxfp4Matrix {
+                rows,
+                cols,
+                codes: part(&matrix.codes),
+                scales: part(&matrix.scales),
+            }),
+            Self::Exl3(layer) => Self::Exl3(layer.slice_rows(range)),
+            Self::Exl3Table(table) => {
+                Self::Exl3Table(exl3::Table { rows, trellis: part(&table.trellis), ..table.clone() })
+            }
+        }
+    }
+
+    /// The type of [`Self::transposed`], which loses nothing: the same plain floats, or else F32.
+    pub fn transposed_type(&self) -> BlockType {
+        match self {
+            Self::Blocks(matrix) if matrix.block_type.block_len() == 1 => matrix.block_type,
+            _ => BlockType::F32,
+        }
+    }
+
+    /// A copy with inputs and outputs exchanged. The pages that it read are released.
+    pub fn transposed(&self) -> Self {
+        fn transpose<const N: usize>(values: &[[u8; N]], cols: usize) -> Vec<u8> {
+            let mut out = Vec::with_capacity(values.len());
+            (0..cols).for_each(|col| out.extend(values[col..].iter().step_by(cols)));
+            out.into_flattened()
+        }
+        let (block_type, (rows, cols)) = (self.transposed_type(), self.shape());
+        let data = match self {
+            Self::Blocks(matrix) if block_type.block_bytes() == 2 => {
+                transpose::<2>(matrix.data.as_chunks().0, cols)
+            }
+            _ => transpose(&self.to_f32().into_iter().map(f32::to_le_bytes).collect::<Vec<_>>(), cols),
+        };
+        self.release();
+        Self::Blocks(BlockMatrix { block_type, rows: cols, cols: rows, data: data.into() })
+    }
+
+    /// Drops the matrix's mapped pages, scales included, from the resident set. It stays readable.
+    pub fn release(&self) {
+        let parts: &[&Bytes] = match self {
+            Self::Blocks(matrix) => &[&matrix.data],
+            Self::Fp8(matrix) => &[&matrix.data, &matrix.scales.grids],
+            Self::Mxfp4(matrix) => &[&matrix.codes, &matrix.scales],
+            Self::Exl3(layer) => &[&layer.trellis, layer.input_scales.bytes(), layer.output_scales.bytes()],
+            Self::Exl3Table(table) => &[&table.trellis, table.signs.bytes()],
+        };
+        parts.iter().for_each(|bytes| bytes.release(0..bytes.len()));
+    }
+
+    /// The whole matrix as `[rows, cols]` floats, for small matrices and tests.
     pub fn to_f32(&self) -> Vec<f32> {
         if let Self::Exl3(layer) = self {
             return layer.to_f32();
@@ -115,34 +186,6 @@ impl BlockMatrix {
     }
 }
 
-/// E4M3 values, each multiplied by the scale of its 128x128 block.
-#[derive(Clone, Debug)]
-pub struct Fp8Matrix {
-    /// Outputs.
-    pub rows: usize,
-    /// Inputs.
-    pub cols: usize,
-    /// `[rows, cols]`.
-    pub data: Bytes,
-    /// `[rows.div_ceil(128), cols.div_ceil(128)]`.
-    pub scales: Arc<[f32]>,
-}
-
-impl Fp8Matrix {
-    /// Rows and columns that share a scale.
-    pub const BLOCK: usize = 128;
-
-    fn decode_row(&self, row: usize, out: &mut [f32]) {
-        let codes = self.data[row * self.cols..][..self.cols].chunks(Self::BLOCK);
-        let scales = &self.scales[row / Self::BLOCK * self.cols.div_ceil(Self::BLOCK)..];
-        for ((run, codes), scale) in out.chunks_mut(Self::BLOCK).zip(codes).zip(scales) {
-            for (value, &code) in run.iter_mut().zip(codes) {
-                *value = e4m3_to_f32(code) * scale;
-            }
-        }
-    }
-}
-
 /// E2M1 values, each multiplied by a power of two shared by 32 along the row.
 #[derive(Clone, Debug)]
 pub struct Mxfp4Matrix {
@@ -171,17 +214,6 @@ impl Mxfp4Matrix {
             }
         }
     }
-}
-
-/// The value of an E4M3 byte, in the variant with no infinities (`float8_e4m3fn`).
-#[inline]
-pub fn e4m3_to_f32(code: u8) -> f32 {
-    let magnitude = match code & 127 {
-        subnormal @ 0..8 => f32::from(subnormal) / 512.0,
-        127 => f32::NAN,
-        normal => f32::from_bits((u32::from(normal) << 20) + ((127 - 7) << 23)),
-    };
-    if code < 128 { magnitude } else { -magnitude }
 }
 
 /// Half the value of an MXFP4 scale byte, `2^(scale - 128)`, to go with [`MXFP4_DOUBLED`].

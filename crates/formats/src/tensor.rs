@@ -40,6 +40,8 @@ impl Dtype {
     pub const I16: Self = Self::Raw { name: "I16", bits: 16 };
     /// 32-bit integers.
     pub const I32: Self = Self::Raw { name: "I32", bits: 32 };
+    /// 64-bit integers.
+    pub const I64: Self = Self::Raw { name: "I64", bits: 64 };
 
     /// The type that safetensors calls `name`.
     pub fn from_safetensors_name(name: &str) -> Option<Self> {
@@ -135,13 +137,18 @@ impl Tensor {
 
     /// Decodes a tensor of floats or ggml blocks, and releases the pages that it has copied.
     pub fn to_f32(&self) -> Result<Vec<f32>> {
-        let Dtype::Blocks(block_type) = self.dtype else {
-            return Err(self.error(format_args!("has type {}, expected F32, F16 or BF16", self.dtype)));
-        };
+        let block_type = self.block_type()?;
         let mut values = vec![0.0; self.elements()];
         block_type.decode(&self.data, &mut values);
         self.data.release(0..self.data.len());
         Ok(values)
+    }
+
+    pub(crate) fn block_type(&self) -> Result<BlockType> {
+        match self.dtype {
+            Dtype::Blocks(block_type) => Ok(block_type),
+            other => Err(self.error(format_args!("has type {other}, expected F32, F16 or BF16"))),
+        }
     }
 
     /// An error that names this tensor and its file. `cause` continues "tensor NAME ...".

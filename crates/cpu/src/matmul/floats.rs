@@ -184,11 +184,9 @@ fn pack<T: Float>(matrix: &Matrix, band: usize, blocks: Range<usize>, out: &mut 
     let data = match matrix {
         Matrix::Blocks(matrix) => &*matrix.data,
         Matrix::Fp8(matrix) => {
-            let scales =
-                &matrix.scales[band * BAND / Fp8Matrix::BLOCK * matrix.cols.div_ceil(Fp8Matrix::BLOCK)..];
             for (block, out) in blocks.clone().zip(out.chunks_exact_mut(T::BYTES)) {
                 // `load_e4m3` gives a 256th of each value.
-                *array_mut(out, T::BYTES - 4) = (scales[block] * 256.0).to_le_bytes();
+                *array_mut(out, T::BYTES - 4) = (matrix.scale(band * BAND, block) * 256.0).to_le_bytes();
             }
             &*matrix.data
         }

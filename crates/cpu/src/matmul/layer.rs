@@ -65,7 +65,9 @@ impl Layer<'_> {
                 sums.as_chunks_mut().0.iter_mut().for_each(trellis::order_outputs);
             }
             math::hadamard::<S>(sums.first_chunk_mut().expect("a task is one run of the transform"));
-            sums.iter_mut().zip(&layer.output_scales[outputs.clone()]).for_each(|(sum, scale)| *sum *= scale);
+            sums.iter_mut()
+                .zip(layer.output_scales.iter_from(outputs.start))
+                .for_each(|(sum, scale)| *sum *= scale);
         }
         if let Some(bias) = self.bias {
             sums.iter_mut().zip(&bias[outputs]).for_each(|(sum, bias)| *sum += bias);

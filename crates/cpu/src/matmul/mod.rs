@@ -186,7 +186,7 @@ impl Projection<'_> {
             for (index, layer) in self.layers().enumerate().filter(|(index, _)| !encoding.shared[*index]) {
                 let mut values = &*values;
                 if let Some(layer) = layer.transformed() {
-                    for ((out, value), scale) in transformed.iter_mut().zip(values).zip(&*layer.input_scales)
+                    for ((out, value), scale) in transformed.iter_mut().zip(values).zip(layer.input_scales.iter())
                     {
                         *out = value * scale;
                     }

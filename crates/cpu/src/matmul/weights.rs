@@ -72,7 +72,7 @@ impl Weights {
     /// Lets go of the file's pages that reading rows brought back, if there is a packed copy.
     pub fn release_file(&self) {
         if self.packed.is_some() {
-            release(&self.matrix);
+            self.matrix.release();
         }
     }
 }
@@ -101,18 +101,7 @@ fn pack(
             let out = unsafe { out.part(start, block_range.len() * block_bytes) };
             (kernel.pack)(matrix, band, block_range.clone(), out);
         })?;
-        release(matrix);
+        matrix.release();
     }
     Ok(())
-}
-
-fn release(matrix: &Matrix) {
-    let parts = match matrix {
-        Matrix::Blocks(matrix) => [Some(&matrix.data), None],
-        Matrix::Fp8(matrix) => [Some(&matrix.data), None],
-        Matrix::Mxfp4(matrix) => [Some(&matrix.codes), Some(&matrix.scales)],
-        Matrix::Exl3(layer) => [Some(&layer.trellis), None],
-        Matrix::Exl3Table(table) => [Some(&table.trellis), None],
-    };
-    parts.into_iter().flatten().for_each(|bytes| bytes.release(0..bytes.len()));
 }

@@ -1,10 +1,9 @@
 //! Gathers and checks the tensors of an EXL3 layer.
 
-use std::sync::Arc;
-
 use super::Checkpoint;
-use super::matrices::{expect_shape, finite_scales};
-use crate::exl3::{Codebook, Linear, Table, ring_bytes};
+use super::matrices::expect_shape;
+use super::verify::finite_values;
+use crate::exl3::{Codebook, Linear, Scales, Table, ring_bytes};
 use crate::{Dtype, Matrix, Result, Tensor};
 
 impl Checkpoint {
@@ -51,36 +50,29 @@ impl Checkpoint {
             half_bits,
             codebook,
             trellis: trellis.data.clone(),
+            line_tiles: tiles(rows),
             input_scales: self.channel_scales(&format!("{prefix}.su"), padded_cols)?,
             output_scales: self.channel_scales(&format!("{prefix}.sv"), padded_rows)?,
         })
     }
 
     fn codebook(&self, prefix: &str) -> Result<Codebook> {
-        let (codebook, marker) = match (self.part(prefix, "mcg"), self.part(prefix, "mul1")) {
-            (None, None) => return Ok(Codebook::ThreeInst),
-            (Some(marker), None) => (Codebook::Mcg, marker),
-            (None, Some(marker)) => (Codebook::Mul1, marker),
+        match (self.part(prefix, "mcg"), self.part(prefix, "mul1")) {
+            (None, None) => Ok(Codebook::ThreeInst),
+            (Some(_), None) => Ok(Codebook::Mcg),
+            (None, Some(_)) => Ok(Codebook::Mul1),
             (Some(_), Some(marker)) => {
-                return Err(marker.error("has an mcg marker beside it; remove the files of the other pack"));
+                Err(marker.error("has an mcg marker beside it; remove the files of the other pack"))
             }
-        };
-        let (name, multiplier) = (codebook.name(), codebook.multiplier());
-        if *marker.data != multiplier.to_le_bytes() {
-            let cause =
-                format_args!("does not hold {multiplier:#X}, the only multiplier of the {name} codebook");
-            return Err(marker.error(cause));
         }
-        marker.data.release(0..marker.data.len());
-        Ok(codebook)
     }
 
     /// The scales in `{name}h`, or else the packed signs that older packs keep in `name`.
-    fn channel_scales(&self, name: &str, len: usize) -> Result<Arc<[f32]>> {
+    fn channel_scales(&self, name: &str, len: usize) -> Result<Scales> {
         let scales_name = format!("{name}h");
         if let Some(scales) = self.tensor(&scales_name) {
             expect_shape(scales, &[len])?;
-            return finite_scales(scales);
+            return halves(scales);
         }
         let signs = self.tensor(name).ok_or_else(|| self.missing(&scales_name))?;
         expect_words(signs)?;
@@ -97,7 +89,7 @@ impl Checkpoint {
         rows: usize,
         cols: usize,
     ) -> Result<Table> {
-        let signs = self.part(prefix, "signs").ok_or_else(|| self.missing(&format!("{prefix}.signs")))?;
+        let signs = self.required(&format!("{prefix}.signs"))?;
         let rings = cols.div_ceil(Table::RING_LEN);
         expect_shape(signs, &[rings, Table::RING_LEN])?;
         let Some(bits) = (1..=8).find(|&bits| rings * ring_bytes(Table::RING_LEN, bits) / 2 == row_words)
@@ -106,8 +98,20 @@ impl Checkpoint {
                 .error(format_args!("has rows of {row_words} words, not {cols} values of 1 to 8 bits")));
         };
         expect_shape(trellis, &[rows, row_words])?;
-        Ok(Table { rows, cols, bits, trellis: trellis.data.clone(), signs: finite_scales(signs)? })
+        Ok(Table { rows, cols, bits, trellis: trellis.data.clone(), signs: halves(signs)? })
     }
+}
+
+/// The format's own F16 stays mapped. Other floats are rounded to it, as ExLlamaV3 does.
+fn halves(tensor: &Tensor) -> Result<Scales> {
+    if tensor.dtype == Dtype::F16 {
+        return Ok(Scales(tensor.data.clone()));
+    }
+    let scales: Scales = finite_values(tensor)?.into_iter().collect();
+    if scales.iter().any(f32::is_infinite) {
+        return Err(tensor.error("holds a scale too large for F16; quantize the layer again"));
+    }
+    Ok(scales)
 }
 
 fn expect_words(tensor: &Tensor) -> Result<()> {

@@ -77,7 +77,8 @@ impl<'a> Listing<'a> {
         }
         let overlays = keep_last_of_each_name(&mut tensors);
         let source = Source::Folder(self.folder.to_owned());
-        let checkpoint = Checkpoint { path: path.to_owned(), source, files, tensors, overlays };
+        let is_pack = tensors.iter().any(|tensor| tensor.name.ends_with(".trellis"));
+        let checkpoint = Checkpoint { path: path.to_owned(), source, files, tensors, overlays, is_pack };
         if let Some(config) = checkpoint.json("config.json")? {
             schemes::check_config(&self.folder.join("config.json"), &config)?;
         }

@@ -1,11 +1,9 @@
-//! Turns a layer's tensors into a matrix or a vector of the shape that the model expects.
-
-use std::sync::Arc;
+//! Turns a layer's tensors into matrices of the shape that the model expects.
 
 use super::Checkpoint;
 use super::schemes::unsupported;
 use crate::exl3::Linear;
-use crate::{BlockMatrix, Dtype, Error, Fp8Matrix, Matrix, Mxfp4Matrix, Result, Tensor};
+use crate::{BlockMatrix, Dtype, Error, Fp8Matrix, Fp8Scales, Matrix, Mxfp4Matrix, Result, Tensor};
 
 impl Checkpoint {
     /// Whether the layer `prefix` is stored, even in a form that [`Self::matrix`] refuses.
@@ -15,8 +13,14 @@ impl Checkpoint {
     }
 
     /// The layer `prefix`, of `rows` outputs by `cols` inputs: its EXL3 tensors if it has them, or else
-    /// `prefix.weight` with its scales. Only FP8 and EXL3 scales are read; the rest stays mapped.
+    /// `prefix.weight` with its scales. It reads no data: see [`Self::verify`].
     pub fn matrix(&self, prefix: &str, rows: usize, cols: usize) -> Result<Matrix> {
+        self.sharded_matrix(prefix, 1, rows, cols)
+    }
+
+    /// [`Self::matrix`] for `rows` outputs in all, stored as `shards` equal runs. In FP8, each run has a
+    /// grid of scales of its own. The rows keep their stored order.
+    pub fn sharded_matrix(&self, prefix: &str, shards: usize, rows: usize, cols: usize) -> Result<Matrix> {
         if let Some(trellis) = self.part(prefix, "trellis") {
             return self.exl3_matrix(prefix, trellis, rows, cols);
         }
@@ -31,41 +35,68 @@ impl Checkpoint {
                 let data = weight.data.slice(0..rows * block_type.bytes_for(cols));
                 Ok(Matrix::Blocks(BlockMatrix { block_type, rows, cols, data }))
             }
-            Dtype::F8_E4M3 => self.fp8_matrix(prefix, weight, rows, cols).map(Matrix::Fp8),
+            Dtype::F8_E4M3 => {
+                expect_shape(weight, &[rows, cols])?;
+                if shards != 1 && !rows.is_multiple_of(shards.saturating_mul(Fp8Matrix::ROW_RUN)) {
+                    let what = format_args!("layer {prefix} has {rows} FP8 rows in {shards} shards");
+                    return Err(unsupported(&weight.file, what));
+                }
+                let [shard_blocks, col_blocks] = [rows / shards, cols].map(|n| n.div_ceil(Fp8Matrix::BLOCK));
+                self.fp8_matrix(weight, shards, rows / shards, cols, &[shards * shard_blocks, col_blocks])
+            }
             Dtype::U8 => self.mxfp4_matrix(prefix, weight, rows, cols).map(Matrix::Mxfp4),
-            other => Err(unsupported(&weight.file, format_args!("matrix {} has type {other}", weight.name))),
+            _ => Err(unsupported_type(weight)),
         }
     }
 
-    /// The tensor `name`, which must hold `len` values in one dimension, as floats.
-    pub fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>> {
-        let tensor = self.tensor(name).ok_or_else(|| self.missing(name))?;
-        if name.ends_with(".bias") {
-            self.expect_outputs(tensor, len, &[])?;
-        } else {
-            expect_shape(tensor, &[len])?;
-        }
-        let mut values = tensor.to_f32()?;
-        values.truncate(len);
-        Ok(values)
+    /// Whether [`Self::stacked`] would find `name`.
+    pub fn has_stacked(&self, name: &str) -> bool {
+        self.contains(name) || self.part(name, "weight").is_some()
+    }
+
+    /// The `count` matrices of the 3-D tensor `name.weight`, or `name` as fused experts are spelled.
+    /// It reads no data.
+    pub fn stacked(&self, name: &str, count: usize, rows: usize, cols: usize) -> Result<Vec<Matrix>> {
+        let weight = self.part(name, "weight").map_or_else(|| self.required(name), Ok)?;
+        expect_shape(weight, &[count, rows, cols])?;
+        let whole = match weight.dtype {
+            Dtype::Blocks(block_type) => Matrix::Blocks(BlockMatrix {
+                block_type,
+                rows: count * rows,
+                cols,
+                data: weight.data.clone(),
+            }),
+            Dtype::F8_E4M3 => {
+                let grid = [count, rows.div_ceil(Fp8Matrix::BLOCK), cols.div_ceil(Fp8Matrix::BLOCK)];
+                self.fp8_matrix(weight, count, rows, cols, &grid)?
+            }
+            _ => return Err(unsupported_type(weight)),
+        };
+        Ok((0..count).map(|index| whole.rows_at(index * rows..(index + 1) * rows)).collect())
     }
 
     /// Checks the shape `[outputs, ..rest]`. An EXL3 pack pads the outputs of its plain layers too.
-    fn expect_outputs(&self, tensor: &Tensor, outputs: usize, rest: &[usize]) -> Result<()> {
-        expect_shape(tensor, &[&[outputs], rest].concat()).or_else(|error| {
-            let padded = outputs.checked_next_multiple_of(Linear::TRANSFORM_LEN);
-            let is_padded = padded.is_some_and(|padded| tensor.shape == [&[padded], rest].concat())
-                && self.tensors().iter().any(|other| other.name.ends_with(".trellis"));
-            if is_padded { Ok(()) } else { Err(error) }
-        })
+    pub(super) fn expect_outputs(&self, tensor: &Tensor, outputs: usize, rest: &[usize]) -> Result<()> {
+        let padded = outputs.checked_next_multiple_of(Linear::TRANSFORM_LEN);
+        if self.is_pack && padded.is_some_and(|padded| tensor.shape == [&[padded], rest].concat()) {
+            return Ok(());
+        }
+        expect_shape(tensor, &[&[outputs], rest].concat())
     }
 
-    fn fp8_matrix(&self, prefix: &str, weight: &Tensor, rows: usize, cols: usize) -> Result<Fp8Matrix> {
-        expect_shape(weight, &[rows, cols])?;
+    /// `weight` as `shards` runs of `shard_rows`, whose scales must have the shape `grid`.
+    fn fp8_matrix(
+        &self,
+        weight: &Tensor,
+        shards: usize,
+        shard_rows: usize,
+        cols: usize,
+        grid: &[usize],
+    ) -> Result<Matrix> {
         // Despite their names, both kinds of scale multiply the codes.
-        let scales = self.part(prefix, "weight_scale_inv").or_else(|| self.part(prefix, "weight_scale"));
-        let scales = scales.ok_or_else(|| self.missing(&format!("{prefix}.weight_scale_inv")))?;
-        let grid = [rows, cols].map(|extent| extent.div_ceil(Fp8Matrix::BLOCK));
+        let scales = self.tensor(&format!("{}_scale_inv", weight.name));
+        let scales = scales.or_else(|| self.tensor(&format!("{}_scale", weight.name)));
+        let scales = scales.ok_or_else(|| self.missing(&format!("{}_scale_inv", weight.name)))?;
         if scales.shape != grid {
             let (name, shape) = (&scales.name, &scales.shape);
             let what = format_args!(
@@ -73,12 +104,17 @@ impl Checkpoint {
             );
             return Err(unsupported(&scales.file, what));
         }
-        Ok(Fp8Matrix { rows, cols, data: weight.data.clone(), scales: finite_scales(scales)? })
+        let scales = Fp8Scales {
+            float_type: scales.block_type()?,
+            grids: scales.data.clone(),
+            shard_rows,
+            first_row: 0,
+        };
+        Ok(Matrix::Fp8(Fp8Matrix { rows: shards * shard_rows, cols, data: weight.data.clone(), scales }))
     }
 
     fn mxfp4_matrix(&self, prefix: &str, codes: &Tensor, rows: usize, cols: usize) -> Result<Mxfp4Matrix> {
-        let scales = self.part(prefix, "weight_scale");
-        let scales = scales.ok_or_else(|| self.missing(&format!("{prefix}.weight_scale")))?;
+        let scales = self.required(&format!("{prefix}.weight_scale"))?;
         if ![Dtype::U8, Dtype::F8_E8M0].contains(&scales.dtype) {
             let what = format_args!("layer {prefix} has packed weights with {} scales", scales.dtype);
             return Err(unsupported(&scales.file, what));
@@ -92,6 +128,10 @@ impl Checkpoint {
     }
 }
 
+fn unsupported_type(weight: &Tensor) -> Error {
+    unsupported(&weight.file, format_args!("matrix {} has type {}", weight.name, weight.dtype))
+}
+
 /// Leading extents of 1 do not count, because GGUF writers drop them.
 pub(super) fn expect_shape(tensor: &Tensor, expected: &[usize]) -> Result<()> {
     fn significant(shape: &[usize]) -> impl Iterator<Item = &usize> {
@@ -100,17 +140,10 @@ pub(super) fn expect_shape(tensor: &Tensor, expected: &[usize]) -> Result<()> {
     if significant(&tensor.shape).eq(significant(expected)) {
         return Ok(());
     }
-    let advice = "check that the weights and the configuration are of the same model";
-    Err(tensor.error(format_args!("has shape {:?}, expected {expected:?}; {advice}", tensor.shape)))
+    Err(wrong_shape(tensor, expected))
 }
 
-/// One bad scale would spread to every logit, so it is better caught while it still has a name.
-pub(super) fn finite_scales(tensor: &Tensor) -> Result<Arc<[f32]>> {
-    let scales = tensor.to_f32()?;
-    match scales.iter().find(|scale| !scale.is_finite()) {
-        Some(scale) => {
-            Err(Error::corrupt(&tensor.file, format_args!("tensor {} holds {scale}", tensor.name)))
-        }
-        None => Ok(scales.into()),
-    }
+pub(super) fn wrong_shape(tensor: &Tensor, expected: &[usize]) -> Error {
+    let advice = "check that the weights and the configuration are of the same model";
+    tensor.error(format_args!("has shape {:?}, expected {expected:?}; {advice}", tensor.shape))
 }

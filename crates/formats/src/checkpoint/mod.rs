@@ -3,10 +3,13 @@
 mod exl3_layers;
 mod folder;
 mod matrices;
+mod ngram_tables;
 mod schemes;
 mod shard_name;
 mod side_files;
 mod split;
+mod vectors;
+mod verify;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -25,6 +28,7 @@ pub struct Checkpoint {
     /// Sorted by name, with no name twice.
     tensors: Vec<Tensor>,
     overlays: Vec<Overlay>,
+    is_pack: bool,
 }
 
 #[derive(Debug)]
@@ -105,6 +109,11 @@ impl Checkpoint {
         side_files::read_text(&folder.join(file_name), side_files::MAX_TEXT_BYTES)
     }
 
+    /// Whether the model is an EXL3 pack.
+    pub fn is_pack(&self) -> bool {
+        self.is_pack
+    }
+
     /// Every tensor in use, sorted by name.
     pub fn tensors(&self) -> &[Tensor] {
         &self.tensors
@@ -129,6 +138,10 @@ impl Checkpoint {
     /// The tensor `prefix.suffix`.
     fn part(&self, prefix: &str, suffix: &str) -> Option<&Tensor> {
         self.tensor(&format!("{prefix}.{suffix}"))
+    }
+
+    fn required(&self, name: &str) -> Result<&Tensor> {
+        self.tensor(name).ok_or_else(|| self.missing(name))
     }
 
     fn missing(&self, name: &str) -> Error {

@@ -42,6 +42,7 @@ pub(super) fn open(path: &Path, file: &Path) -> Result<Checkpoint> {
         files,
         tensors,
         overlays: Vec::new(),
+        is_pack: false,
     })
 }
 

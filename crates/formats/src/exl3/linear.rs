@@ -1,8 +1,8 @@
 //! A quantized linear layer.
 
-use std::sync::Arc;
+use std::ops::Range;
 
-use super::{Codebook, hadamard, tile_position, unpack_states};
+use super::{Codebook, Scales, hadamard, tile_position, unpack_states};
 use crate::Bytes;
 use crate::blocks::signed_scale;
 
@@ -25,12 +25,14 @@ pub struct Linear {
     pub half_bits: usize,
     /// What turns states into weights.
     pub codebook: Codebook,
-    /// `[padded_cols / 16, padded_rows / 16, 16 * half_bits]` bytes.
+    /// `[padded_cols / 16, line_tiles, 16 * half_bits]` bytes, from the first tile to the last.
     pub trellis: Bytes,
+    /// Tiles from one input tile to the next: `padded_rows / 16`, or more in a slice of a layer.
+    pub line_tiles: usize,
     /// `padded_cols` signed scales.
-    pub input_scales: Arc<[f32]>,
+    pub input_scales: Scales,
     /// `padded_rows` signed scales.
-    pub output_scales: Arc<[f32]>,
+    pub output_scales: Scales,
 }
 
 impl Linear {
@@ -54,15 +56,44 @@ impl Linear {
             half_bits,
             codebook,
             trellis,
+            line_tiles: padded_rows / TILE,
             input_scales,
             output_scales,
         }
     }
 
+    /// The bytes of the tiles from input `16 * k_tile` and outputs `16 * n_tiles`, which are adjacent.
+    #[inline]
+    pub fn tiles(&self, k_tile: usize, n_tiles: Range<usize>) -> &[u8] {
+        &self.trellis[self.tile_offset(k_tile, n_tiles.start)..self.tile_offset(k_tile, n_tiles.end)]
+    }
+
+    #[inline]
+    fn tile_offset(&self, k_tile: usize, n_tile: usize) -> usize {
+        (k_tile * self.line_tiles + n_tile) * 16 * self.half_bits
+    }
+
+    pub(crate) fn stored_bytes(&self) -> usize {
+        let scale_bytes = self.input_scales.bytes().len() + self.output_scales.bytes().len();
+        self.padded_rows * self.padded_cols * self.half_bits / 16 + scale_bytes
+    }
+
+    /// `rows` starts a run of the transform. The rest of its last run becomes padding.
+    pub(crate) fn slice_rows(&self, rows: Range<usize>) -> Self {
+        let padded = rows.start..rows.end.next_multiple_of(RUN);
+        let (first, last_line) = (self.tile_offset(0, padded.start / TILE), self.padded_cols / TILE - 1);
+        Self {
+            rows: rows.len(),
+            padded_rows: padded.len(),
+            trellis: self.trellis.slice(first..self.tile_offset(last_line, padded.end / TILE)),
+            output_scales: self.output_scales.slice(padded),
+            ..self.clone()
+        }
+    }
+
     /// The part of `Q` from input `16 * k_tile` and output `16 * n_tile`, as `[input, output]`. Exact.
     pub fn decode_tile(&self, k_tile: usize, n_tile: usize, out: &mut [f32; 256]) {
-        let tile_bytes = 16 * self.half_bits;
-        let tile = &self.trellis[(k_tile * (self.padded_rows / TILE) + n_tile) * tile_bytes..][..tile_bytes];
+        let tile = self.tiles(k_tile, n_tile..n_tile + 1);
         for (position, state) in unpack_states(tile).into_iter().enumerate() {
             let (input, output) = tile_position(position);
             out[input * TILE + output] = self.codebook.value(state);
@@ -72,7 +103,8 @@ impl Linear {
     /// The `rows` outputs for one row of `cols` inputs, computed in f32 and without a bias.
     pub fn forward(&self, x: &[f32]) -> Vec<f32> {
         assert_eq!(x.len(), self.cols);
-        let mut rotated: Vec<f32> = x.iter().zip(&*self.input_scales).map(|(x, scale)| x * scale).collect();
+        let mut rotated: Vec<f32> =
+            x.iter().zip(self.input_scales.iter()).map(|(x, scale)| x * scale).collect();
         rotated.resize(self.padded_cols, 0.0);
         rotated.chunks_exact_mut(RUN).for_each(hadamard);
 
@@ -88,7 +120,7 @@ impl Linear {
 
         y.chunks_exact_mut(RUN).for_each(hadamard);
         y.truncate(self.rows);
-        y.iter_mut().zip(&*self.output_scales).for_each(|(y, scale)| *y *= scale);
+        y.iter_mut().zip(self.output_scales.iter()).for_each(|(y, scale)| *y *= scale);
         y
     }
 
@@ -112,9 +144,10 @@ impl Linear {
     fn finish_row(&self, square: &[[f32; RUN]; RUN], k_run: usize, row: usize, out: &mut [f32]) {
         let mut weights: [f32; RUN] = std::array::from_fn(|input| square[input][row % RUN]);
         hadamard(&mut weights);
-        let start = k_run * RUN;
-        for ((out, weight), scale) in out[start..].iter_mut().zip(weights).zip(&self.input_scales[start..]) {
-            *out = weight * scale * self.output_scales[row];
+        let (start, output_scale) = (k_run * RUN, self.output_scales.get(row));
+        let input_scales = self.input_scales.iter_from(start);
+        for ((out, weight), scale) in out[start..].iter_mut().zip(weights).zip(input_scales) {
+            *out = weight * scale * output_scale;
         }
     }
 

@@ -2,11 +2,13 @@
 
 mod codebook;
 mod linear;
+mod scales;
 mod table;
 mod tile;
 
 pub use codebook::Codebook;
 pub use linear::Linear;
+pub use scales::Scales;
 pub use table::{Table, decode_ring, ring_bytes};
 pub use tile::{pack_states, tile_position, unpack_states};
 

@@ -1,8 +1,6 @@
 //! Tables that are read a row at a time: token embeddings and n-gram rows.
 
-use std::sync::Arc;
-
-use super::{Codebook, hadamard};
+use super::{Codebook, Scales, hadamard};
 use crate::Bytes;
 use crate::blocks::signed_scale;
 use crate::bytes::f16_at;
@@ -46,7 +44,7 @@ pub struct Table {
     /// `[rows, cols.div_ceil(256), ring_bytes(256, bits)]` bytes.
     pub trellis: Bytes,
     /// `[cols.div_ceil(256), 256]`.
-    pub signs: Arc<[f32]>,
+    pub signs: Scales,
 }
 
 impl Table {
@@ -70,9 +68,8 @@ impl Table {
         let ring_bytes = ring_bytes(Self::RING_LEN, self.bits);
         let rings = self.trellis[row * self.cols.div_ceil(Self::RING_LEN) * ring_bytes..].chunks(ring_bytes);
         let mut values = [0.0; Self::RING_LEN];
-        for ((run, ring), signs) in
-            out.chunks_mut(Self::RING_LEN).zip(rings).zip(self.signs.chunks(Self::RING_LEN))
-        {
+        for (index, (run, ring)) in out.chunks_mut(Self::RING_LEN).zip(rings).enumerate() {
+            let signs = self.signs.iter_from(index * Self::RING_LEN);
             decode_ring(ring, &mut values);
             hadamard(&mut values);
             for ((out, value), sign) in run.iter_mut().zip(&values).zip(signs) {

@@ -69,6 +69,7 @@ fn check_tiles(folder: &Path) -> usize {
             let (expected, padded_rows) = (values(&file, &name), 16 * n_tiles);
             let layer = Linear {
                 padded_rows,
+                line_tiles: n_tiles,
                 trellis: trellis.data.clone(),
                 ..Linear::random(1, 1, half_bits, codebook, 0)
             };

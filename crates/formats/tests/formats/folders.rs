@@ -4,9 +4,10 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use ettin_formats::{BlockType, Checkpoint, Overlay, Tensor, gguf, safetensors};
+use ettin_formats::exl3::Linear;
+use ettin_formats::{BlockType, Checkpoint, Matrix, Overlay, Tensor, gguf, safetensors};
 
-use crate::support::{assert_refused, filled, scratch, zeros};
+use crate::support::{assert_refused, exl3_layer, filled, scratch, zeros};
 
 fn write(folder: &Path, file: &str, tensor: &str, value: f32) {
     safetensors::write(&folder.join(file), &[filled(tensor, &[1], value)]).unwrap();
@@ -37,6 +38,32 @@ fn every_top_level_file_is_opened_and_the_last_name_wins() {
         let (file, replaced) = (root.join("zz-overlay.safetensors"), root.join("model.safetensors"));
         assert_eq!(checkpoint.overlays(), [Overlay { name: "a".into(), file, replaced }]);
     }
+}
+
+#[test]
+fn a_pack_s_overlay_may_replace_only_some_tensors_of_a_layer() {
+    let folder = scratch();
+    let root = folder.path();
+    let (layer, base) = exl3_layer(128, 128, 4);
+    safetensors::write(&root.join("model-00001-of-00001.safetensors"), &base).unwrap();
+    // Safetensors files under another extension or in a subfolder, whose names clash with the model's.
+    for file in ["mtp_eh_proj.st", "drafter/model.safetensors", "vision/zz.safetensors"] {
+        fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
+        write(root, file, "p.suh", 9.0);
+    }
+    let open = |overlay: &[Tensor]| {
+        safetensors::write(&root.join("zz-e2e-step120.safetensors"), overlay).unwrap();
+        let checkpoint = Checkpoint::open(root).unwrap();
+        assert_eq!((checkpoint.files().len(), checkpoint.overlays().len()), (2, overlay.len()));
+        checkpoint.verify("p").and_then(|()| checkpoint.matrix("p", 128, 128))
+    };
+
+    let tuned = Linear { output_scales: [2.0; 128].into_iter().collect(), ..layer.clone() };
+    assert_eq!(open(&[filled("p.svh", &[128], 2.0)]).unwrap().to_f32(), Matrix::Exl3(tuned).to_f32());
+    let (finer, tensors) = exl3_layer(128, 128, 6);
+    let requantized = Linear { half_bits: 6, trellis: finer.trellis, ..layer };
+    assert_eq!(open(&tensors[..1]).unwrap().to_f32(), Matrix::Exl3(requantized).to_f32());
+    assert_refused(open(&[filled("p.svh", &[128], 1e6)]), &["zz-e2e-step120", "too large for F16"]);
 }
 
 #[test]

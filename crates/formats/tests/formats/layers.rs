@@ -21,7 +21,7 @@ fn a_padded_exl3_layer_at_an_odd_offset_beats_a_weight_and_agrees_with_itself() 
 
     let matrix = checkpoint.matrix("p", rows, cols).unwrap();
     assert_eq!((matrix.rows(), matrix.cols(), &*matrix.format_name()), (rows, cols, "EXL3 2.5 mul1"));
-    assert_eq!(matrix.stored_bytes(), 256 * 256 * 5 / 16 + 2 * 256 * 4);
+    assert_eq!(matrix.stored_bytes(), 256 * 256 * 5 / 16 + 2 * 256 * 2);
     let weights = matrix.to_f32();
     for index in [0, 127, 129] {
         let mut row = vec![f32::NAN; cols];
@@ -39,7 +39,8 @@ fn damaged_exl3_layers_are_refused() {
         let (_, mut tensors) = exl3_layer(128, 128, half_bits);
         tensors.retain(|tensor| tensor.name != removed);
         tensors.extend(added);
-        checkpoint_of(&tensors).matrix("p", 128, 128)
+        let checkpoint = checkpoint_of(&tensors);
+        checkpoint.matrix("p", 128, 128).and_then(|_| checkpoint.verify("p"))
     };
     let replaced = |tensor: Tensor| changed(4, &tensor.name.clone(), Some(tensor));
     let mcg = Tensor::new("p.mcg", Dtype::I32, &[], Codebook::Mcg.multiplier().to_le_bytes().to_vec());

@@ -7,4 +7,6 @@ mod folders;
 mod gguf_files;
 mod layers;
 mod memory;
+mod ngram_tables;
+mod parts;
 mod support;

@@ -123,15 +123,47 @@ fn releasing_owned_bytes_keeps_them() {
 }
 
 #[cfg(target_os = "linux")]
+fn resident_kib(file: &std::path::Path) -> usize {
+    let maps = fs::read_to_string("/proc/self/smaps").unwrap();
+    let kib = |mapping: &str| -> usize {
+        mapping.split_once("Rss:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    };
+    maps.split(file.to_str().unwrap()).skip(1).map(kib).reduce(|a, b| a + b).expect("the file is mapped")
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn listing_a_layer_reads_none_of_it_and_a_table_stays_on_disk() {
+    use ettin_formats::{Dtype, safetensors};
+
+    use crate::support::{exl3_layer, filled, zeros};
+    let folder = scratch();
+    let path = folder.path().join("model.safetensors");
+    let mut tensors = exl3_layer(256, 256, 4).1;
+    tensors.extend([
+        zeros("q.weight", Dtype::F8_E4M3, &[128, 128]),
+        filled("q.weight_scale_inv", &[1, 1], 1.0),
+        zeros("t.weight", Dtype::BF16, &[50_000, 160]),
+    ]);
+    safetensors::write(&path, &tensors).unwrap();
+    let checkpoint = Checkpoint::open(&path).unwrap();
+    assert!(checkpoint.matrix("p", 256, 256).is_ok() && checkpoint.matrix("q", 128, 128).is_ok());
+    let table = checkpoint.ngram_table("t", 1, 160).unwrap();
+    assert_eq!(resident_kib(&path), 0);
+
+    let rows = (10_000..40_000).step_by(997);
+    rows.clone().for_each(|row| table.decode_row(row, 0, &mut [0.0; 160]));
+    assert!(resident_kib(&path) > 0);
+    rows.for_each(|row| table.release(row));
+    assert_eq!(resident_kib(&path), 0);
+}
+
+#[cfg(target_os = "linux")]
 #[test]
 fn headers_and_released_ranges_are_not_resident() {
     let folder = scratch();
     let path = folder.path().join("m.gguf");
-    let resident_kib = || -> usize {
-        let maps = fs::read_to_string("/proc/self/smaps").unwrap();
-        let (_, mapping) = maps.split_once(path.to_str().unwrap()).unwrap();
-        mapping.split_once("Rss:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
-    };
+    let resident_kib = || resident_kib(&path);
     let weights = crate::support::filled("a", &[1 << 20], 1.0);
     gguf::Writer::default().set("tokens", vec!["token"; 100_000]).add(weights.clone()).write(&path).unwrap();
     let checkpoint = Checkpoint::open(&path).unwrap();

@@ -31,8 +31,8 @@ pub fn exl3_layer(rows: usize, cols: usize, half_bits: usize) -> (Linear, Vec<Te
     let tiles = [layer.padded_cols / 16, layer.padded_rows / 16, 8 * half_bits];
     let tensors = vec![
         Tensor::new("p.trellis", Dtype::I16, &tiles, layer.trellis.clone()),
-        Tensor::from_f32("p.suh", &[layer.padded_cols], &layer.input_scales),
-        Tensor::from_f32("p.svh", &[layer.padded_rows], &layer.output_scales),
+        Tensor::new("p.suh", Dtype::F16, &[layer.padded_cols], layer.input_scales.bytes().clone()),
+        Tensor::new("p.svh", Dtype::F16, &[layer.padded_rows], layer.output_scales.bytes().clone()),
         Tensor::new("p.mul1", Dtype::I32, &[], Codebook::Mul1.multiplier().to_le_bytes().to_vec()),
     ];
     (layer, tensors)

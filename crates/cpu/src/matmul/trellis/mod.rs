@@ -259,13 +259,12 @@ pub fn kernel<S: Simd>(layer: &Linear) -> Option<Kernel> {
 
 fn pack(matrix: &Matrix, band: usize, blocks: Range<usize>, out: &mut [u8]) {
     let Matrix::Exl3(layer) = matrix else { unreachable!("only EXL3 layers get a trellis kernel") };
-    let (words, file_words) = (layer.half_bits, layer.trellis.as_chunks::<2>().0);
+    let words = layer.half_bits;
     for (unit, out) in (blocks.start * UNITS..).zip(out.chunks_exact_mut(words * VECTOR_BYTES)) {
         let vectors = out.as_chunks_mut::<2>().0.as_chunks_mut::<{ 2 * LANES }>().0;
         for input_tile in 0..2 {
             // The band's two tiles are neighbours in the file, and make sixteen strands.
-            let first_tile = (2 * unit + input_tile) * (layer.padded_rows / TILE) + 2 * band;
-            let strands = &file_words[first_tile * 8 * words..][..LANES * words];
+            let strands = layer.tiles(2 * unit + input_tile, 2 * band..2 * band + 2).as_chunks::<2>().0;
             for (word, vector) in vectors.iter_mut().enumerate() {
                 for lane in 0..LANES {
                     // The stream runs from the top of each little-endian 32 bits.

@@ -1,0 +1,45 @@
+//! Reads the small tensors: norms, biases, convolutions and integer constants.
+
+use super::Checkpoint;
+use super::matrices::{expect_shape, wrong_shape};
+use crate::{Dtype, Result};
+
+impl Checkpoint {
+    /// The tensor `name`, which must hold `len` values in one dimension, as floats.
+    pub fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>> {
+        let tensor = self.required(name)?;
+        if name.ends_with(".bias") {
+            self.expect_outputs(tensor, len, &[])?;
+        } else {
+            expect_shape(tensor, &[len])?;
+        }
+        let mut values = tensor.to_f32()?;
+        values.truncate(len);
+        Ok(values)
+    }
+
+    /// The tensor `name` as floats. Extents of 1 do not count, so `[n, 4]` also accepts `[n, 1, 4]`.
+    pub fn floats(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        let tensor = self.required(name)?;
+        let counts = |extent: &&usize| **extent != 1;
+        if !tensor.shape.iter().filter(counts).eq(shape.iter().filter(counts)) {
+            return Err(wrong_shape(tensor, shape));
+        }
+        tensor.to_f32()
+    }
+
+    /// The tensor `name`, which must hold `len` signed integers of 32 or 64 bits.
+    pub fn integers(&self, name: &str, len: usize) -> Result<Vec<i64>> {
+        let tensor = self.required(name)?;
+        expect_shape(tensor, &[len])?;
+        match tensor.dtype {
+            Dtype::I64 => {
+                Ok(tensor.data.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)).collect())
+            }
+            Dtype::I32 => {
+                Ok(tensor.data.as_chunks().0.iter().map(|&bytes| i32::from_le_bytes(bytes).into()).collect())
+            }
+            other => Err(tensor.error(format_args!("has type {other}, expected I64 or I32"))),
+        }
+    }
+}
