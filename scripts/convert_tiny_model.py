@@ -1,23 +1,30 @@
-"""Runs llama.cpp's converter on one of the tests' tiny models.
+"""Runs llama.cpp's converter on some of the tests' tiny models, in one process because it is slow to start.
 
-usage: convert_tiny_model.py LLAMA_SOURCE FOLDER [the converter's options]
+usage: convert_tiny_model.py LLAMA_SOURCE [-- FOLDER the converter's options]...
 
-The converter recognises a pre-tokenizer by a hash over a published vocabulary, so it has to be told
-this one's. Nothing else is changed.
+Two things are changed. The converter recognises a pre-tokenizer by a hash over a published vocabulary, so
+it has to be told this one's. And it is made to read config.json itself: transformers renames the kind of
+Flash-Next's attention layers, and the converter would then leave their indexers switched off.
 """
 
 import importlib
+import itertools
 import runpy
 import sys
 from pathlib import Path
+from typing import Any
 
 
 def main() -> None:
-    source = Path(sys.argv.pop(1))
+    source, arguments = Path(sys.argv[1]), sys.argv[2:]
     sys.path[:0] = [str(source), str(source / "gguf-py")]
-    base = importlib.import_module("conversion.base")
+    base: Any = importlib.import_module("conversion.base")
     base.TextModel.get_vocab_base_pre = lambda _model, _tokenizer: "gpt-2"
-    runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
+    base.AutoConfig = None
+    for is_separator, job in itertools.groupby(arguments, lambda argument: argument == "--"):
+        if not is_separator:
+            sys.argv[1:] = job
+            runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -1,126 +1,77 @@
 """Regenerates the tiny models' expected logits with transformers, in F32.
 
-The tests' own builder writes the models. Quantized weights are decoded here, from the formats'
-definitions and with none of ettin's code. To keep the files small, position p keeps only the tokens
-p % STRIDE, p % STRIDE + STRIDE, and so on.
+The tests' own builder writes the models. To keep the files small, position p keeps only the tokens
+p % STRIDE, p % STRIDE + STRIDE, and so on. A model with a long context also gets `far_logits`: the same
+tokens with rotary positions from FAR_START on.
 """
 
 import argparse
-import json
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import tiny_in_transformers
 import torch
-from numpy.typing import NDArray
-from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+import transformers
+from safetensors.torch import save_file
 
 ROOT = Path(__file__).resolve().parent.parent
-POSITIONS = 80  # more than a page of the cache
+POSITIONS = 80  # more than a page of the cache, a window or an indexer's budget
 STRIDE = 8
-
-Array = NDArray[Any]
-Parts = dict[str, torch.Tensor]
-
-
-def hadamard(size: int) -> Array:
-    index = np.arange(size)
-    signs = 1.0 - 2.0 * (np.bitwise_count(index[:, None] & index) % 2)
-    return np.asarray(signs / np.sqrt(size))
+FAR_START = 262_144 - POSITIONS // 2
+# Where Flash-Next's n-grams restart: once alone, twice running, and at the end of a page.
+END_POSITIONS = [17, 40, 41, 63]
+# A hundred times F32's rounding of a score, so that no correct implementation chooses otherwise.
+LEAST_GAP = 1e-4
 
 
-def codebook(name: str) -> Array:
-    """The value of each 16-bit state."""
-    states = np.arange(1 << 16, dtype=np.uint32)
-    if name == "mul1":
-        byte_sums = (states * np.uint32(0x83DCD12D)).view(np.uint8).reshape(-1, 4).sum(axis=1)
-        values = (1024.0 + byte_sums) * (887 / 131072) - 10.3828125
-    else:
-        factor, offset = (0xCBAC1FED, 0) if name == "mcg" else (89226354, 64248484)
-        mixed = ((states * np.uint32(factor) + np.uint32(offset)) & 0x8FFF8FFF) ^ 0x3B603B60
-        values = mixed.view(np.float16).reshape(-1, 2).astype(np.float64).sum(axis=1)
-    return np.asarray(values.astype(np.float16), dtype=np.float64)
+class TopKGaps(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Finds the narrowest cut of any router or indexer, relative to its row's largest score."""
+
+    narrowest = float("inf")
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = function(*args, **kwargs)
+        if function in (torch.topk, torch.Tensor.topk):
+            chosen = result.values.shape[-1]
+            rows = args[0].flatten(0, -2).sort(descending=True).values
+            # The routers also rank their experts two to a group, which decides nothing with one group.
+            if chosen < rows.shape[-1] and chosen != 2:
+                gaps = (rows[:, chosen - 1] - rows[:, chosen]) / rows[:, 0].abs()
+                self.narrowest = min([self.narrowest, *gaps[rows[:, chosen].isfinite()].tolist()])
+        return result
 
 
-def exl3_linear(parts: Parts) -> Array:
-    trellis = parts["trellis"].numpy()
-    tiles_in, tiles_out, words = trellis.shape
-    stream = np.unpackbits(trellis.view("<u4").astype(">u4").view(np.uint8), axis=-1)
-    position = np.arange(256)
-    ends = (position + 1) * words // 16
-    windows = (ends[:, None] + np.arange(-16, 0)) % (16 * words)
-    states = stream[..., windows] @ (1 << np.arange(15, -1, -1))
-
-    lane, slot = position // 8, position % 8
-    rows = 2 * (lane % 4) + (slot & 1) + 8 * ((slot >> 1) & 1)
-    columns = lane // 4 + 8 * (slot >> 2)
-    tiles = np.empty((tiles_in, tiles_out, 16, 16))
-    tiles[:, :, rows, columns] = codebook(next((n for n in ("mul1", "mcg") if n in parts), "3inst"))[states]
-    inner = tiles.transpose(0, 2, 1, 3).reshape(16 * tiles_in, 16 * tiles_out)
-
-    left, right = (np.kron(np.eye(size // 128), hadamard(128)) for size in inner.shape)
-    scales = np.outer(parts["suh"].double().numpy(), parts["svh"].double().numpy())
-    return np.asarray((left @ inner @ right * scales).T)
+def draw_tokens(model: Any, draw: int) -> torch.Tensor:
+    config = model.config.get_text_config()
+    positions = torch.arange(POSITIONS)
+    tokens = (positions**2 * 7 + positions * 30 + 3 + draw) % config.vocab_size
+    if getattr(config, "ple_layer_ids", None):
+        tokens[END_POSITIONS] = config.eos_token_id
+    return tokens
 
 
-def exl3_table(parts: Parts) -> Array:
-    signs = parts["signs"].double().numpy()
-    rings = parts["trellis"].numpy().reshape(len(parts["trellis"]), len(signs), -1)
-    scales = rings[..., :1].copy().view(np.float16)
-    bits = (rings.shape[-1] - 1) // 16
-    stream = np.unpackbits(rings[..., 1:].copy().view(np.uint8), axis=-1, bitorder="little")
-    symbols = stream.reshape(*rings.shape[:2], 256, bits) @ (1 << np.arange(bits))
-    states = sum(np.roll(symbols, back, axis=-1) << (back * bits) for back in range(-(-16 // bits))) & 0xFFFF
-    return np.asarray((codebook("mul1")[states] * scales) @ hadamard(256) * signs).reshape(len(rings), -1)
+def kept_logits(model: Any, tokens: torch.Tensor, start: int) -> torch.Tensor:
+    position_ids = start + torch.arange(POSITIONS)
+    logits = model(tokens[None], position_ids=position_ids[None], use_cache=False).logits[0]
+    return torch.stack([row[position % STRIDE :: STRIDE] for position, row in enumerate(logits)])
 
 
-def mxfp4(parts: Parts) -> Array:
-    packed = parts["weight"].numpy()
-    codes = np.stack([packed & 15, packed >> 4], axis=-1).reshape(len(packed), -1)
-    magnitudes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
-    scales = 2.0 ** (parts["weight_scale"].numpy().astype(int) - 127)
-    return np.asarray(np.concatenate([magnitudes, -magnitudes])[codes] * scales.repeat(32, axis=1))
-
-
-def fp8(parts: Parts) -> Array:
-    codes = parts["weight"].float().numpy()
-    scales = parts["weight_scale_inv"].numpy().repeat(128, axis=0).repeat(128, axis=1)
-    return np.asarray(codes * scales[: codes.shape[0], : codes.shape[1]])
-
-
-def decode_weight(parts: Parts) -> torch.Tensor:
-    decoders = {"signs": exl3_table, "suh": exl3_linear, "weight_scale": mxfp4, "weight_scale_inv": fp8}
-    decoder = next((decoder for marker, decoder in decoders.items() if marker in parts), None)
-    return torch.from_numpy(decoder(parts)) if decoder else parts["weight"]
-
-
-def load_model(folder: Path) -> Any:
-    config = json.loads((folder / "config.json").read_text())
-    if config.pop("quantization_config", None) is None:
-        return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
-
-    modules: dict[str, Parts] = {}
-    for name, tensor in load_file(folder / "model.safetensors").items():
-        module, suffix = name.rsplit(".", 1)
-        modules.setdefault(module, {})[suffix] = tensor
-    build: Any = AutoModelForCausalLM.from_config
-    model = build(AutoConfig.for_model(**config), dtype=torch.float32, attn_implementation="eager")
-    for name, parameter in model.named_parameters():
-        module, suffix = name.rsplit(".", 1)
-        padded = decode_weight(modules[module]) if suffix == "weight" else modules[module][suffix]
-        parameter.copy_(padded[tuple(slice(extent) for extent in parameter.shape)])
-    return model.eval()
-
-
-def golden(folder: Path) -> Parts:
-    model = load_model(folder)
-    tokens = (torch.arange(POSITIONS) ** 2 * 7 + torch.arange(POSITIONS) * 30 + 3) % model.config.vocab_size
-    logits = model(tokens[None]).logits[0]
-    kept = [row[position % STRIDE :: STRIDE] for position, row in enumerate(logits)]
-    return {"tokens": tokens.float(), "logits": torch.stack(kept)}
+def golden(folder: Path) -> dict[str, torch.Tensor]:
+    model = tiny_in_transformers.load(folder)
+    starts = {"logits": 0}
+    if model.config.get_text_config().max_position_embeddings >= FAR_START + POSITIONS:
+        starts["far_logits"] = FAR_START
+    for draw in range(100):
+        tokens = draw_tokens(model, draw)
+        with TopKGaps() as gaps:
+            results = {name: kept_logits(model, tokens, start) for name, start in starts.items()}
+        if gaps.narrowest > LEAST_GAP:
+            print(f"{folder.name}: draw {draw}, narrowest cut {gaps.narrowest:.1e}")
+            return {"tokens": tokens.float()} | results
+    raise ValueError(f"{folder.name}: every draw of tokens ties at a top-k cut")
 
 
 def main() -> None:
@@ -128,6 +79,9 @@ def main() -> None:
     parser.add_argument("--models", type=Path, help="the models' folders, if they are written already")
     parser.add_argument("--out", type=Path, default=ROOT / "crates/ettin/tests/golden")
     args = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         if args.models is None:
             builder = ["cargo", "run", "-p", "ettin-testkit", "--example", "write_tiny_models", scratch]

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 pub use references::{SmolLm2, convert_to_gguf, script, stdout_of};
-pub use tiny::{Storage, Tiny};
+pub use tiny::{Storage, Tiny, scaled};
 
 /// The path in the environment variable `name`. Without it the calling test should return, and is
 /// reported as skipped.

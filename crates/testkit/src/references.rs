@@ -23,13 +23,17 @@ pub fn script(file_name: &str) -> Option<Command> {
     Some(command)
 }
 
-/// Converts a [`Tiny`](crate::Tiny) folder with llama.cpp's converter, or returns `None` to skip the test.
-pub fn convert_to_gguf(folder: &Path, out: &Path, options: &[&str]) -> Option<()> {
+/// Converts [`Tiny`](crate::Tiny) folders with llama.cpp's converter, each with its own options. It returns
+/// the files, which lie beside the folders, or `None` to skip the test.
+pub fn convert_to_gguf(jobs: &[(PathBuf, &[&str])]) -> Option<Vec<PathBuf>> {
     let mut command = script("convert_tiny_model.py")?;
-    stdout_of(
-        command.arg(outside("ETTIN_TEST_LLAMA_SRC")?).arg(folder).arg("--outfile").arg(out).args(options),
-    );
-    Some(())
+    command.arg(outside("ETTIN_TEST_LLAMA_SRC")?);
+    let files: Vec<_> = jobs.iter().map(|(folder, _)| folder.with_added_extension("gguf")).collect();
+    for ((folder, options), file) in jobs.iter().zip(&files) {
+        command.arg("--").arg(folder).arg("--outfile").arg(file).args(*options);
+    }
+    stdout_of(&mut command);
+    Some(files)
 }
 
 /// The real models that tests use. Each method returns `None` to skip the test.

@@ -18,7 +18,7 @@ impl Tiny {
     /// The model as a GGUF in F32, for a test to alter and write.
     ///
     /// # Panics
-    /// If its storage is quantized.
+    /// If it is not a dense model with plain weights.
     pub fn gguf(&self) -> Writer {
         assert!(matches!(self.storage, Storage::Bf16 | Storage::F16), "only plain weights are converted");
         let architecture = self.config["model_type"].as_str().expect("a model type");

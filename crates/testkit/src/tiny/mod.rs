@@ -2,6 +2,7 @@
 //! on every value here: after a change, run `scripts/make_golden_logits.py`.
 
 mod gguf;
+mod hybrid;
 mod tokenizer;
 mod weights;
 
@@ -10,16 +11,26 @@ use std::path::Path;
 
 use ettin_formats::{Tensor, safetensors};
 use serde_json::{Value, json};
-pub use weights::Storage;
 use weights::{Module, Shape};
+pub use weights::{Storage, scaled};
 
-/// A three-layer model with a byte-level tokenizer and a ChatML template.
+/// A model of a few layers, with a byte-level tokenizer and a ChatML template.
 #[derive(Clone, Debug)]
 pub struct Tiny {
     /// Its `config.json`, which also decides the tensors' shapes and a GGUF's metadata.
     pub config: Value,
     /// The format of its matrices in a folder.
     pub storage: Storage,
+    /// Whether a layer's experts are stored as two 3-D tensors, as only Qwen's can be.
+    pub stacks_experts: bool,
+}
+
+/// The keys of both objects. Where they share one, the second wins.
+fn merged(mut base: Value, own: Value) -> Value {
+    for (key, value) in own.as_object().into_iter().flatten() {
+        base[key] = value.clone();
+    }
+    base
 }
 
 impl Tiny {
@@ -30,7 +41,7 @@ impl Tiny {
 
     /// The widths are not multiples of 128, so FP8 has partial blocks and EXL3 has padding.
     fn new(storage: Storage, own: Value) -> Self {
-        let mut config = json!({
+        let config = json!({
             "vocab_size": Self::VOCAB_SIZE,
             "hidden_size": 192,
             "intermediate_size": 288,
@@ -44,10 +55,7 @@ impl Tiny {
             "bos_token_id": Self::END_TOKEN - 2,
             "eos_token_id": Self::END_TOKEN,
         });
-        for (key, value) in own.as_object().into_iter().flatten() {
-            config[key] = value.clone();
-        }
-        Self { config, storage }
+        Self { config: merged(config, own), storage, stacks_experts: false }
     }
 
     /// Llama in BF16, with Llama 3's rope scaling and a bias on every projection.
@@ -102,7 +110,7 @@ impl Tiny {
         Self::new(Storage::Bf16, own)
     }
 
-    /// The models that have committed logits, by name.
+    /// The dense models that have committed logits, by name.
     pub fn golden() -> [(&'static str, Self); 6] {
         let mut exl3 = Self { storage: Storage::Exl3, ..Self::qwen2() };
         exl3.config["tie_word_embeddings"] = false.into();
@@ -125,19 +133,22 @@ impl Tiny {
 
     /// The tensors of the folder.
     pub fn tensors(&self) -> Vec<Tensor> {
-        self.modules().iter().flat_map(|module| module.tensors(self.storage)).collect()
+        let dense = || self.modules().iter().flat_map(|module| module.tensors(self.storage)).collect();
+        self.hybrid_tensors().unwrap_or_else(dense)
     }
 
     /// Writes a transformers folder, making it if need be.
     pub fn write_folder(&self, folder: &Path) {
         let mut config = self.config.clone();
-        if let Some(quantization) = self.storage.quantization_config() {
+        if let (None, Some(quantization)) =
+            (config.get("quantization_config"), self.storage.quantization_config())
+        {
             config["quantization_config"] = quantization;
         }
         fs::create_dir_all(folder).expect("a folder for the model");
         for (name, json) in [
             ("config.json", config),
-            ("tokenizer.json", tokenizer::json()),
+            ("tokenizer.json", tokenizer::json(self.config["model_type"] == "glm5_next")),
             ("tokenizer_config.json", tokenizer::config()),
         ] {
             fs::write(folder.join(name), json.to_string()).expect("a written file");

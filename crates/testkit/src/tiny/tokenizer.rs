@@ -8,6 +8,8 @@ use super::Tiny;
 const MERGES: [&str; 13] =
     ["Ġ t", "h e", "Ġ a", "i n", "Ġt he", "e r", "o n", "r e", "Ġ s", "a t", "l l", "e n", "Ã ©"];
 const SPECIAL: [&str; 3] = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
+/// llama.cpp's converter looks these up for GLM. They take the places of the last merges.
+const GLM_SPECIAL: [&str; 3] = ["[gMASK]", "<|user|>", "<|observation|>"];
 const FIRST_SPECIAL: usize = Tiny::VOCAB_SIZE - SPECIAL.len();
 
 const TEMPLATE: &str = "{% for message in messages %}\
@@ -15,19 +17,21 @@ const TEMPLATE: &str = "{% for message in messages %}\
     {% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}";
 
 /// Every token but the special ones. Bytes that do not print are spelled from U+0100 on.
-fn ordinary_tokens() -> Vec<String> {
+fn ordinary_tokens(merges: &[&str]) -> Vec<String> {
     let mut substitutes = '\u{100}'..;
     let spell = |byte| match byte {
         b'!'..=b'~' | 0xA1..=0xAC | 0xAE.. => Some(char::from(byte)),
         _ => substitutes.next(),
     };
     let bytes = (0..=u8::MAX).filter_map(spell).map(String::from);
-    bytes.chain(MERGES.map(|merge| merge.replace(' ', ""))).collect()
+    bytes.chain(merges.iter().map(|merge| merge.replace(' ', ""))).collect()
 }
 
-pub(super) fn json() -> Value {
-    let vocab: Map<_, _> = ordinary_tokens().into_iter().zip((0..).map(Value::from)).collect();
-    let added = SPECIAL.iter().zip(FIRST_SPECIAL..).map(|(content, id)| {
+pub(super) fn json(is_glm: bool) -> Value {
+    let own_special = if is_glm { &GLM_SPECIAL[..] } else { &[] };
+    let merges = &MERGES[..MERGES.len() - own_special.len()];
+    let vocab: Map<_, _> = ordinary_tokens(merges).into_iter().zip((0..).map(Value::from)).collect();
+    let added = own_special.iter().chain(&SPECIAL).zip(vocab.len()..).map(|(content, id)| {
         json!({
             "id": id, "content": content, "special": true,
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
@@ -40,7 +44,7 @@ pub(super) fn json() -> Value {
         "added_tokens": added.collect::<Vec<_>>(),
         "pre_tokenizer": byte_level,
         "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": vocab, "merges": MERGES},
+        "model": {"type": "BPE", "vocab": vocab, "merges": merges},
     })
 }
 
@@ -50,7 +54,7 @@ pub(super) fn config() -> Value {
 
 pub(super) fn add_to_gguf(writer: &mut Writer) {
     let (normal, control) = (1i32, 3);
-    let tokens: Vec<_> = ordinary_tokens().into_iter().chain(SPECIAL.map(String::from)).collect();
+    let tokens: Vec<_> = ordinary_tokens(&MERGES).into_iter().chain(SPECIAL.map(String::from)).collect();
     let types: Vec<_> =
         (0..tokens.len()).map(|id| if id < FIRST_SPECIAL { normal } else { control }).collect();
     writer

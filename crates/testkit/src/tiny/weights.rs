@@ -44,10 +44,10 @@ pub(super) struct Module {
 }
 
 /// SplitMix64 seeded by a name. A library's generator could change its sequence between releases.
-struct Random(u64);
+pub(super) struct Random(u64);
 
 impl Random {
-    fn new(name: &str) -> Self {
+    pub fn new(name: &str) -> Self {
         Self(name.bytes().fold(0, |hash, byte| Self(hash ^ u64::from(byte)).next()))
     }
 
@@ -63,13 +63,29 @@ impl Random {
     }
 
     /// Within `spread` of `centre`, in 255 steps.
-    fn values(&mut self, len: usize, centre: f32, spread: f32) -> Vec<f32> {
+    pub fn values(&mut self, len: usize, centre: f32, spread: f32) -> Vec<f32> {
         (0..len).map(|_| centre + spread * ((self.next() % 255) as f32 - 127.0) / 128.0).collect()
     }
 
     fn signed(&mut self, magnitudes: Vec<f32>) -> Vec<f32> {
         magnitudes.into_iter().map(|value| if self.next() & 1 == 0 { value } else { -value }).collect()
     }
+}
+
+/// A tensor of F32, F16 or BF16.
+pub(super) fn floats(name: String, dtype: Dtype, shape: &[usize], values: Vec<f32>) -> Tensor {
+    let encode: fn(f32) -> [u8; 2] = match dtype {
+        Dtype::F32 => return Tensor::from_f32(name, shape, &values),
+        Dtype::F16 => |value| f16::from_f32(value).to_le_bytes(),
+        _ => |value| bf16::from_f32(value).to_le_bytes(),
+    };
+    Tensor::new(name, dtype, shape, values.into_iter().flat_map(encode).collect::<Vec<_>>())
+}
+
+/// A copy of a tensor of floats, in the same type, with every value multiplied by `factor`.
+pub fn scaled(tensor: &Tensor, factor: f32) -> Tensor {
+    let values = tensor.to_f32().expect("floats").into_iter().map(|value| value * factor).collect();
+    floats(tensor.name.clone(), tensor.dtype, &tensor.shape, values)
 }
 
 /// Near `cols^-0.5` in deviation, so that activations keep their size. BF16 and F16 both hold the values.
@@ -110,14 +126,7 @@ impl Module {
     }
 
     fn floats(&self, suffix: &str, dtype: Dtype, shape: &[usize], values: Vec<f32>) -> Tensor {
-        let encode = |value| {
-            if dtype == Dtype::F16 {
-                f16::from_f32(value).to_le_bytes()
-            } else {
-                bf16::from_f32(value).to_le_bytes()
-            }
-        };
-        self.part(suffix, dtype, shape, values.into_iter().flat_map(encode).collect())
+        floats(format!("{}.{suffix}", self.name), dtype, shape, values)
     }
 
     fn fp8(&self, random: &mut Random, rows: usize, cols: usize) -> Vec<Tensor> {
