@@ -5,6 +5,9 @@ use std::ops::Range;
 /// Tokens in one page of a cache.
 pub const PAGE_TOKENS: usize = 64;
 
+/// Tokens before a run that it remembers, for n-grams.
+pub const RECENT_TOKENS: usize = 3;
+
 /// Why a row is computed. The phase may pick a device's arithmetic; the row count may not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -41,6 +44,20 @@ impl Row {
     }
 }
 
+/// What a sequence has before a run. The default is the start of the sequence in slot 0, without pages.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Past<'a> {
+    /// Tokens so far.
+    pub len: usize,
+    /// Holds its rings and recurrent state. No two runs of a batch may have the same one, if there is any
+    /// such state.
+    pub slot: usize,
+    /// Token `i` of the sequence lives in page `pages[i / PAGE_TOKENS]` of every paged cache.
+    pub pages: &'a [u32],
+    /// The tokens so far, or at least the last [`RECENT_TOKENS`] of them.
+    pub tokens: &'a [u32],
+}
+
 /// Consecutive rows of one sequence, in one phase.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
@@ -50,6 +67,10 @@ pub struct Run {
     pub cached_len: usize,
     /// The phase of every row.
     pub phase: Phase,
+    /// See [`Past::slot`].
+    pub slot: usize,
+    /// The tokens that precede the first row, nearest first.
+    pub recent: [Option<u32>; RECENT_TOKENS],
     pages: Range<usize>,
 }
 
@@ -89,22 +110,17 @@ impl Batch {
         self.embeddings.clear();
     }
 
-    /// Appends the rows that follow a sequence's first `cached_len` tokens. Token `i` of the sequence
-    /// lives in page `pages[i / PAGE_TOKENS]` of every cache.
-    pub fn push_run(
-        &mut self,
-        phase: Phase,
-        cached_len: usize,
-        pages: &[u32],
-        rows: impl IntoIterator<Item = Row>,
-    ) {
+    /// Appends the rows that follow `past`.
+    pub fn push_run(&mut self, phase: Phase, past: Past, rows: impl IntoIterator<Item = Row>) {
         let (first_row, first_page) = (self.rows.len(), self.pages.len());
         self.rows.extend(rows);
-        self.pages.extend_from_slice(pages);
+        self.pages.extend_from_slice(past.pages);
         self.runs.push(Run {
             rows: first_row..self.rows.len(),
-            cached_len,
+            cached_len: past.len,
             phase,
+            slot: past.slot,
+            recent: std::array::from_fn(|back| past.tokens.iter().nth_back(back).copied()),
             pages: first_page..self.pages.len(),
         });
     }

@@ -2,7 +2,7 @@
 
 use ettin_formats::Matrix;
 
-use crate::{Batch, Op, PAGE_TOKENS, RopeSpec};
+use crate::{Batch, CacheShape, IndexShape, Op, RopeSpec, StateShape};
 
 /// Why a device could not do as asked.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +30,10 @@ pub type Result<T> = std::result::Result<T, DeviceError>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Weight(pub usize);
 
+/// Matrices of one shape on a device, one for each expert or head. Their formats may differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WeightSet(pub usize);
+
 /// Constant f32 values on a device: a norm's weights or a bias.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Vector(pub usize);
@@ -38,9 +42,17 @@ pub struct Vector(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Buffer(pub usize);
 
-/// One layer's pages of keys and values on a device.
+/// One layer's keys and values on a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cache(pub usize);
+
+/// One indexer's pooled keys on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IndexCache(pub usize);
+
+/// A recurrent state for each slot, on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct State(pub usize);
 
 /// A rotary embedding on a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +63,9 @@ pub struct Rope(pub usize);
 pub enum Usage {
     /// Whole, at every step. It can serve as an embedding table too.
     Projection,
+    /// Likewise, but its results make choices or compound, so if it is stored as floats its inputs are not
+    /// narrowed. For small matrices, such as routers.
+    Precise,
     /// A few rows at a time, so it may stay in its file.
     Lookup,
 }
@@ -65,46 +80,9 @@ pub enum Precision {
     Exact,
 }
 
-/// The storage type of keys and values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CacheType {
-    /// Half precision. Larger values saturate at 65504.
-    F16,
-    /// Single precision.
-    F32,
-}
-
-/// The size of one layer's cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CacheShape {
-    /// Pages of [`PAGE_TOKENS`] tokens, shared by all sequences.
-    pub pages: usize,
-    /// Key and value heads.
-    pub heads: usize,
-    /// Channels in a key.
-    pub key_width: usize,
-    /// Channels in a value.
-    pub value_width: usize,
-    /// The storage type.
-    pub element: CacheType,
-}
-
-impl CacheShape {
-    /// The size with every page in use, saturating at `usize::MAX`.
-    pub fn bytes(&self) -> usize {
-        let element_bytes = match self.element {
-            CacheType::F16 => 2,
-            CacheType::F32 => 4,
-        };
-        [self.pages, PAGE_TOKENS, self.heads, self.key_width + self.value_width]
-            .into_iter()
-            .fold(element_bytes, usize::saturating_mul)
-    }
-}
-
 /// Something that holds a model's tensors and runs its operations.
 ///
-/// A row's results depend only on its own input, its phase and its sequence's cache: never on the
+/// A row's results depend only on its own input, its phase and its sequence's state: never on the
 /// other rows of the batch, or on the number of threads. Handles last as long as the device.
 pub trait Device: Send {
     /// One line for the log, such as `CPU, AVX2, 16 threads`.
@@ -112,6 +90,9 @@ pub trait Device: Send {
 
     /// Takes a matrix, still compressed. If it is copied, its file's pages are released.
     fn load_weight(&mut self, matrix: &Matrix, usage: Usage) -> Result<Weight>;
+
+    /// Takes matrices of one shape, as for [`Usage::Projection`].
+    fn load_set(&mut self, matrices: &[Matrix]) -> Result<WeightSet>;
 
     /// Takes constant values.
     fn load_vector(&mut self, values: &[f32]) -> Result<Vector>;
@@ -124,6 +105,15 @@ pub trait Device: Send {
 
     /// Reserves a cache. A device may commit the memory only as pages are first used.
     fn alloc_cache(&mut self, shape: CacheShape) -> Result<Cache>;
+
+    /// Reserves an indexer's state, likewise.
+    fn alloc_index(&mut self, shape: IndexShape) -> Result<IndexCache>;
+
+    /// Reserves a recurrent state, likewise.
+    fn alloc_state(&mut self, shape: StateShape) -> Result<State>;
+
+    /// Copies every ring, open group and recurrent state from one slot to another.
+    fn copy_slot(&mut self, from: usize, to: usize) -> Result<()>;
 
     /// Starts a step. Every [`run`](Self::run) until the next `begin` must be given this batch.
     fn begin(&mut self, batch: &Batch) -> Result<()>;

@@ -10,10 +10,13 @@ mod device;
 mod ledger;
 mod op;
 pub mod reference;
+mod state;
 
-pub use batch::{Batch, Input, PAGE_TOKENS, Phase, Row, Run};
+pub use batch::{Batch, Input, PAGE_TOKENS, Past, Phase, RECENT_TOKENS, Row, Run};
 pub use device::{
-    Buffer, Cache, CacheShape, CacheType, Device, DeviceError, Precision, Result, Rope, Usage, Vector, Weight,
+    Buffer, Cache, Device, DeviceError, IndexCache, Precision, Result, Rope, State, Usage, Vector, Weight,
+    WeightSet,
 };
-pub use ledger::{BufferShape, Ledger};
-pub use op::{Mask, Norm, Op, Pairing, RopeSpec, Source, Target};
+pub use ledger::{BufferShape, Ledger, SetShape};
+pub use op::*;
+pub use state::{CacheShape, CacheType, Entry, IndexShape, RING_SPARE_TOKENS, Reach, StateShape};

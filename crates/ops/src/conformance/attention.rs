@@ -2,7 +2,10 @@
 
 use super::Suite;
 use super::inputs::noise;
-use crate::{Batch, CacheShape, CacheType, Device, Mask, Op, PAGE_TOKENS, Phase, Result, Row};
+use crate::{
+    Attend, Batch, CacheShape, CacheType, Device, Entry, Mask, Op, PAGE_TOKENS, Past, Phase, Reach, Result,
+    Row,
+};
 
 /// The reference rounds its cache alike, so only the arithmetic differs.
 const TOLERANCE: f64 = 1e-3;
@@ -19,7 +22,12 @@ struct Case {
 
 pub fn check(suite: &mut Suite) {
     let case = |heads, group, key_width, value_width, element, lens, mask| Case {
-        shape: CacheShape { pages: 32, heads, key_width, value_width, element },
+        shape: CacheShape {
+            reach: Reach::Paged { pages: 32 },
+            heads,
+            key: Entry { width: key_width, element },
+            value: Some(Entry { width: value_width, element }),
+        },
         group,
         lens,
         mask,
@@ -31,7 +39,7 @@ pub fn check(suite: &mut Suite) {
         case(1, 2, 8, 8, CacheType::F16, [(510, 4), (760, 13)], Mask::Causal),
         case(2, 2, 32, 32, CacheType::F16, [(70, 0), (5, 0)], Mask::Full),
     ] {
-        let CacheShape { key_width, value_width, element, .. } = case.shape;
+        let (Entry { width: key_width, element }, value_width) = (case.shape.key, case.shape.value_width());
         let name = format!("attend {} x {key_width}/{value_width}, {element:?}, {:?}", case.group, case.mask);
         let whole = suite.compare(&name, value_width, TOLERANCE, |device| case.run(device, usize::MAX));
         if case.mask == Mask::Causal {
@@ -45,7 +53,8 @@ pub fn check(suite: &mut Suite) {
 impl Case {
     /// Feeds each sequence at most `chunk` rows a step, and returns the first's results, then the second's.
     fn run(&self, device: &mut dyn Device, chunk: usize) -> Result<Vec<f32>> {
-        let CacheShape { heads, key_width, value_width, pages, .. } = self.shape;
+        let (heads, key_width, value_width, pages) =
+            (self.shape.heads, self.shape.key.width, self.shape.value_width(), self.shape.reach.pages());
         let widths = [self.group * heads * key_width, heads * key_width, heads * value_width];
         let output_width = self.group * heads * value_width;
         let capacity: usize = self.lens.iter().map(|(prefilled, generated)| prefilled + generated).sum();
@@ -54,7 +63,20 @@ impl Case {
         let attend = |device: &mut dyn Device, batch: &Batch, [query, key, value]: [_; 3]| {
             let scale = 2.0 / (key_width as f32).sqrt();
             device.begin(batch)?;
-            device.run(batch, &Op::Attend { query, key, value, cache, scale, mask: self.mask, output })
+            device.run(
+                batch,
+                &Op::Attend(Attend {
+                    query,
+                    key,
+                    value: Some(value),
+                    cache,
+                    scale,
+                    sinks: None,
+                    value_scale: 1.0,
+                    mask: self.mask,
+                    output,
+                }),
+            )
         };
         let tables = [0, 1]
             .map(|sequence| (0..pages as u32 / 2).map(|i| (i * 7 % 16) * 2 + sequence).collect::<Vec<_>>());
@@ -62,7 +84,11 @@ impl Case {
         // An earlier owner's values must not leak into the unused end of a page.
         let mut batch = Batch::default();
         let stale = capacity.min(PAGE_TOKENS);
-        batch.push_run(Phase::Prefill, 0, &tables[1], (0..stale).map(|row| Row::token(0, row, false)));
+        batch.push_run(
+            Phase::Prefill,
+            Past { pages: &tables[1], ..Past::default() },
+            (0..stale).map(|row| Row::token(0, row, false)),
+        );
         let mut inputs = [output; 3];
         for (input, width) in inputs.iter_mut().zip(widths) {
             *input = device.alloc_buffer(capacity, width)?;
@@ -85,8 +111,7 @@ impl Case {
                 let positions = start..done[sequence];
                 batch.push_run(
                     phase,
-                    start,
-                    &tables[sequence],
+                    Past { len: start, slot: sequence, pages: &tables[sequence], tokens: &[] },
                     positions.clone().map(|at| Row::token(0, at, true)),
                 );
                 for position in positions {

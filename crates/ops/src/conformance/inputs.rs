@@ -4,7 +4,7 @@ use ettin_formats::exl3::{Codebook, Linear};
 use ettin_formats::{BlockMatrix, BlockType, Fp8Matrix, Matrix, Mxfp4Matrix};
 use fastrand::Rng;
 
-use crate::{Batch, Buffer, Device, Phase, Result, Row};
+use crate::{Batch, Buffer, Device, Past, Phase, Result, Row};
 
 /// Bell-shaped values with a deviation of about 1.
 pub fn noise(len: usize, seed: u64) -> Vec<f32> {
@@ -22,7 +22,7 @@ pub fn buffer_of(device: &mut dyn Device, values: &[f32], width: usize) -> Resul
 /// Begins a step of one run that touches no cache.
 pub fn begin(device: &mut dyn Device, phase: Phase, rows: impl IntoIterator<Item = Row>) -> Result<Batch> {
     let mut batch = Batch::default();
-    batch.push_run(phase, 0, &[], rows);
+    batch.push_run(phase, Past::default(), rows);
     device.begin(&batch)?;
     Ok(batch)
 }

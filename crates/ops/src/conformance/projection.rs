@@ -5,7 +5,7 @@ use ettin_formats::{BlockMatrix, BlockType, Matrix};
 
 use super::Suite;
 use super::inputs::{begin, blocks, buffer_of, noise, row_formats, trellis, trellis_formats};
-use crate::{Device, Norm, Op, Phase, Result, Row, Source, Target, Usage, Weight};
+use crate::{Device, Gating, Norm, Op, Phase, Result, Row, Source, Target, Usage, Weight};
 
 /// Rounding an activation to 8 bits of its run's largest, about 3 deviations, adds noise of
 /// 3 / 127 / sqrt(12) = 0.7% to a product. This leaves room for short rows' spread around that.
@@ -153,7 +153,11 @@ fn check_fused(suite: &mut Suite, phase: Phase, rows: usize) {
             }
             let input = buffer_of(device, &input, COLS)?;
             let source = if gated {
-                Source::Gated { gate: input, up: buffer_of(device, &noise(rows * COLS, 2), COLS)? }
+                Source::Gated {
+                    gate: input,
+                    up: buffer_of(device, &noise(rows * COLS, 2), COLS)?,
+                    gating: Gating::Silu,
+                }
             } else {
                 Source::Normed(input, Norm { weight: device.load_vector(&noise(COLS, 3))?, epsilon: 0.25 })
             };

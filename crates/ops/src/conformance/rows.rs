@@ -6,8 +6,8 @@ use ettin_formats::{BlockType, Matrix};
 use super::inputs::{begin, blocks, buffer_of, noise, row_formats};
 use super::{F32_TOLERANCE, Suite};
 use crate::{
-    CacheShape, CacheType, Device, Input, Mask, Norm, Op, Pairing, Phase, Result, RopeSpec, Row, Source,
-    Target, Usage,
+    Attend, CacheShape, CacheType, Device, Entry, Input, Mask, Norm, Op, Pairing, Past, Phase, Reach, Result,
+    RopeSpec, Row, Source, Target, Usage,
 };
 
 pub fn check(suite: &mut Suite) {
@@ -46,8 +46,7 @@ fn check_embed(suite: &mut Suite, matrix: &Matrix, usage: Usage) {
             [Input::Token(matrix.rows() as u32 - 1), Input::Embedding(3), Input::Token(0), Input::Token(9)];
         batch.push_run(
             Phase::Prefill,
-            0,
-            &[],
+            Past::default(),
             inputs.map(|input| Row { input, position: [0; 3], wanted: true }),
         );
         device.begin(&batch)?;
@@ -86,17 +85,19 @@ fn accepted_mistakes(device: &mut dyn Device) -> Result<Vec<&'static str>> {
     let rows = buffer_of(device, &noise(2 * 32, 1), 32)?;
     let (output, short) = (device.alloc_buffer(2, 32)?, device.alloc_buffer(1, 32)?);
     let narrow = buffer_of(device, &noise(2 * 16, 1), 16)?;
-    let shape = CacheShape { pages: 1, heads: 1, key_width: 32, value_width: 32, element: CacheType::F16 };
+    let entry = Entry { width: 32, element: CacheType::F16 };
+    let shape = CacheShape { reach: Reach::Paged { pages: 1 }, heads: 1, key: entry, value: Some(entry) };
     let cache = device.alloc_cache(shape)?;
     let batch = begin(device, Phase::Prefill, [Row::token(0, 0, true), Row::token(32, 1, true)])?;
     let into = |output| [Target { weight, bias: None, output, accumulate: false }];
-    let (query, key, value) = (rows, rows, rows);
+    let (query, key, value, mask) = (rows, rows, Some(rows), Mask::Causal);
+    let attend = Attend { query, key, value, cache, scale: 1.0, sinks: None, value_scale: 1.0, mask, output };
     let mistakes = [
         ("a token past the table", Op::Embed { table: weight, output }),
         ("too many rows", Op::Project { source: Source::Plain(rows), targets: &into(short) }),
         ("a narrow source", Op::Project { source: Source::Plain(narrow), targets: &into(output) }),
         ("a projection in place", Op::Project { source: Source::Plain(rows), targets: &into(rows) }),
-        ("no pages", Op::Attend { query, key, value, cache, scale: 1.0, mask: Mask::Causal, output }),
+        ("no pages", Op::Attend(attend)),
     ];
     Ok(mistakes.iter().filter(|(_, op)| device.run(&batch, op).is_ok()).map(|(name, _)| *name).collect())
 }

@@ -1,0 +1,100 @@
+//! Checks of the operations that keep state.
+
+use super::{Ledger, distinct, lookup, parts, require};
+use crate::{Attend, Batch, Convolve, Delta, Index, Mask, PAGE_TOKENS, Pooling, Reach, Result, State};
+
+fn require_pages(batch: &Batch, count: usize) -> Result<()> {
+    let exist = |pages: &[u32]| pages.iter().all(|&page| (page as usize) < count);
+    let mut tables =
+        batch.runs().iter().map(|run| batch.pages(run).get(..run.end_len().div_ceil(PAGE_TOKENS)));
+    require(tables.all(|pages| pages.is_some_and(exist)), "a sequence lacks pages for its tokens")
+}
+
+fn require_slots(batch: &Batch, count: usize) -> Result<()> {
+    let runs = batch.runs();
+    let owned = |(index, slot)| slot < count && runs[..index].iter().all(|earlier| earlier.slot != slot);
+    require(runs.iter().map(|run| run.slot).enumerate().all(owned), "a sequence lacks a slot of its own")
+}
+
+impl Ledger {
+    fn require_state(&self, batch: &Batch, state: State, len: usize) -> Result<()> {
+        let shape = lookup(&self.states, state.0)?;
+        require(shape.len == len, "a recurrent state has the wrong size")?;
+        require_slots(batch, shape.slots)
+    }
+
+    pub(super) fn admit_attend(&mut self, batch: &Batch, attend: &Attend) -> Result<()> {
+        let Attend { query, key, value, output, .. } = *attend;
+        let (shape, rows) = (lookup(&self.caches, attend.cache.0)?, batch.rows().len());
+        let query_heads =
+            shape.heads * parts(self.width_per_row(batch, query)?, shape.heads * shape.key.width)?;
+        self.require_shape(key, rows, shape.heads * shape.key.width)?;
+        require(value.is_some() == shape.value.is_some(), "only a latent has no value")?;
+        self.require_shape(value.unwrap_or(key), rows, shape.heads * shape.value_width())?;
+        attend.sinks.map_or(Ok(()), |sinks| self.require_len(sinks, query_heads))?;
+        distinct(output, [query, key].into_iter().chain(value))?;
+        match (shape.reach, attend.mask) {
+            (Reach::Paged { pages }, Mask::Causal | Mask::Full) => require_pages(batch, pages)?,
+            (Reach::Ring { slots, .. }, Mask::Causal) => require_slots(batch, slots)?,
+            (Reach::Indexed { pages }, Mask::Selected { groups, group_len }) => {
+                self.width_per_row(batch, groups)?;
+                parts(PAGE_TOKENS, group_len)?;
+                distinct(output, [groups])?;
+                require_pages(batch, pages)?;
+            }
+            _ => require(false, "the mask does not suit the cache")?,
+        }
+        self.produce(output, rows, query_heads * shape.value_width())
+    }
+
+    pub(super) fn admit_index(&mut self, batch: &Batch, index: &Index) -> Result<()> {
+        let Index { query, key, head_weights, output, .. } = *index;
+        let (shape, rows) = (lookup(&self.indexes, index.cache.0)?, batch.rows().len());
+        let width = shape.key.width;
+        let heads = parts(self.width_per_row(batch, query)?, width)?;
+        self.require_shape(key, rows, width)?;
+        head_weights.map_or(Ok(()), |weights| self.require_shape(weights, rows, heads))?;
+        match index.pooling {
+            Pooling::Gated { norm, norm_bias, gate, position_bias } => {
+                self.require_len(norm.weight, width)?;
+                self.require_len(norm_bias, width)?;
+                self.require_len(position_bias, shape.group_len * width)?;
+                self.require_shape(gate, rows, width)?;
+                distinct(output, [gate])?;
+            }
+            Pooling::Mean { norm, rope } => {
+                self.require_len(norm.weight, width)?;
+                require(2 * lookup(&self.rope_pairs, rope.0)? <= width, "the rotation is too wide")?;
+            }
+        }
+        distinct(output, [query, key].into_iter().chain(head_weights))?;
+        require_pages(batch, shape.pages)?;
+        require_slots(batch, shape.slots)?;
+        let budget = self.buffer(output)?.width;
+        require(budget > 0, "an indexer must choose some groups")?;
+        self.produce(output, rows, budget)
+    }
+
+    pub(super) fn admit_convolve(&mut self, batch: &Batch, convolve: &Convolve) -> Result<()> {
+        let width = self.width_per_row(batch, convolve.rows)?;
+        let taps = parts(lookup(&self.vectors, convolve.weights.0)?, width)?;
+        require(convolve.dilation > 0, "taps must be apart")?;
+        self.require_state(batch, convolve.history, ((taps - 1) * width).saturating_mul(convolve.dilation))
+    }
+
+    pub(super) fn admit_delta(&mut self, batch: &Batch, delta: &Delta) -> Result<()> {
+        let Delta { query, key, value, key_width, beta, decay, output, .. } = *delta;
+        let (rows, heads) = (batch.rows().len(), self.width_per_row(batch, beta)?);
+        let (query_len, value_len) = (self.width_per_row(batch, query)?, self.width_per_row(batch, value)?);
+        self.require_shape(key, rows, query_len)?;
+        parts(heads, parts(query_len, key_width)?)?;
+        let decay_len = self.width_per_row(batch, decay)?;
+        require([heads, heads * key_width].contains(&decay_len), "a decay is for a head or a key channel")?;
+        self.require_len(delta.decay_bias, decay_len)?;
+        self.require_len(delta.decay_rates, heads)?;
+        self.require_len(delta.norm.weight, parts(value_len, heads)?)?;
+        self.require_state(batch, delta.state, key_width * value_len)?;
+        distinct(output, [query, key, value, beta, decay])?;
+        self.produce(output, rows, value_len)
+    }
+}
