@@ -14,6 +14,7 @@ const KEY_WIDTH: usize = 192;
 const VALUE_WIDTH: usize = 128;
 const WINDOW: usize = 20;
 const SHARDS: usize = 4;
+const DRAFT_BLOCKS: usize = 3;
 
 impl Tiny {
     /// MiMo-V2.6-Flash in FP8, with `qkv_proj` in four shards.
@@ -31,7 +32,7 @@ impl Tiny {
         });
         let rest = json!({
             "architectures": ["MiMoV2ForCausalLM"], "model_type": "mimo_v2",
-            "layernorm_epsilon": 1e-4, "num_nextn_predict_layers": 1,
+            "layernorm_epsilon": 1e-4, "num_nextn_predict_layers": DRAFT_BLOCKS,
             "moe_layer_freq": [0, 1, 1, 1],
             "intermediate_size": DENSE_WIDTH, "moe_intermediate_size": EXPERT_WIDTH,
             "n_routed_experts": EXPERTS, "n_shared_experts": null, "num_experts_per_tok": 3,
@@ -70,7 +71,12 @@ pub(super) fn trunk(root: &mut Scope, model: &Tiny) {
         }
     }
 
-    let mut draft = trunk.at("mtp.layers.0");
+    for index in 0..DRAFT_BLOCKS {
+        draft_block(&mut trunk.at(format!("mtp.layers.{index}")));
+    }
+}
+
+fn draft_block(draft: &mut Scope) {
     draft.norms(&["enorm", "hnorm", "input_layernorm", "pre_mlp_layernorm", "final_layernorm"], HIDDEN, 1.0);
     draft.linear("eh_proj", HIDDEN, 2 * HIDDEN);
     attention(&mut draft.at("self_attn"), true);

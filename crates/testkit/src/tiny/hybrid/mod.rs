@@ -1,5 +1,5 @@
 //! The five target architectures, as their publishers store them. Heads have their real widths. Each model
-//! has four layers, two of each kind, and a draft block and vision tensors that a text model sets aside.
+//! has four layers, two of each kind, and draft blocks and vision tensors that a text model sets aside.
 
 mod glm;
 mod mimo;
