@@ -5,12 +5,17 @@
 //! changes the order of a sum.
 
 mod attention;
+mod buffers;
 mod device;
+mod experts;
 mod matmul;
 mod memory;
 mod pool;
+mod recurrence;
 mod rotary;
+mod rows;
 mod simd;
+mod streams;
 mod workers;
 
 use ettin_ops::{Device, DeviceError, Precision, Result};

@@ -32,6 +32,11 @@ impl Memory {
         Ok(memory)
     }
 
+    /// All of it, which may be nothing, as floats.
+    pub fn floats_mut(&mut self) -> &mut [f32] {
+        self.0.as_deref_mut().map(bytemuck::cast_slice_mut).unwrap_or_default()
+    }
+
     /// The first `len` items, with any contents. The memory is replaced if it is too small.
     pub fn scratch<T: Pod>(&mut self, len: usize) -> Result<&mut [T]> {
         let bytes = len * size_of::<T>();
@@ -82,6 +87,12 @@ impl Arena {
         let start = self.used;
         self.used += bytes.next_multiple_of(VECTOR_BYTES);
         Ok(Span { chunk: self.chunks.len() - 1, bytes: start..start + bytes })
+    }
+
+    pub fn copy(&mut self, bytes: &[u8], what: &'static str) -> Result<Span> {
+        let span = self.alloc(bytes.len(), what)?;
+        self.get_mut(&span).copy_from_slice(bytes);
+        Ok(span)
     }
 
     pub fn get(&self, span: &Span) -> &[u8] {

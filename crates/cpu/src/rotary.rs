@@ -5,41 +5,36 @@ use ettin_ops::{Batch, Pairing, Result, RopeSpec};
 use crate::simd::{Simd, math, vectorised};
 use crate::workers::Workers;
 
-/// A rotation, with its angles for the current step, which all layers share.
-pub struct Rotary {
-    spec: RopeSpec,
-    /// For each row, every pair's sine and then every pair's cosine. Empty until first used in a step.
-    angles: Vec<f32>,
-}
+/// A rotation's angles for the current step, which all layers share: for each row, every pair's sine and
+/// then every pair's cosine. Empty until first used in a step.
+#[derive(Default)]
+pub struct Angles(Vec<f32>);
 
-impl Rotary {
-    pub fn new(spec: &RopeSpec) -> Self {
-        Self { spec: spec.clone(), angles: Vec::new() }
-    }
-
+impl Angles {
     pub fn forget_step(&mut self) {
-        self.angles.clear();
+        self.0.clear();
     }
 
     /// Normalises with the given weights and epsilon, then rotates, each head of the batch's rows.
-    pub fn run<S: Simd>(
+    pub fn rotate<S: Simd>(
         &mut self,
         workers: &mut Workers,
+        spec: &RopeSpec,
         batch: &Batch,
         rows: &mut [f32],
         head_width: usize,
         norm: Option<(&[f32], f32)>,
     ) -> Result<()> {
-        let (spec, pairs) = (&self.spec, self.spec.frequencies.len());
-        if self.angles.is_empty() {
-            self.angles.resize(batch.rows().len() * 2 * pairs, 0.0);
-            workers.for_rows(&mut self.angles, 2 * pairs, 0, |row, angles, _| {
+        let pairs = spec.frequencies.len();
+        if self.0.is_empty() {
+            self.0.resize(batch.rows().len() * 2 * pairs, 0.0);
+            workers.for_rows(&mut self.0, 2 * pairs, 0, |row, angles, _| {
                 for pair in 0..pairs {
                     (angles[pair], angles[pairs + pair]) = spec.sin_cos(pair, batch.rows()[row].position);
                 }
             })?;
         }
-        let (angles, width) = (&self.angles, rows.len() / batch.rows().len().max(1));
+        let (angles, width) = (&self.0, rows.len() / batch.rows().len().max(1));
         workers.for_rows(rows, width, 0, |row, values, _| {
             let (sines, cosines) = angles[row * 2 * pairs..][..2 * pairs].split_at(pairs);
             vectorised!(S, {

@@ -6,7 +6,7 @@ use crate::memory::{Disjoint, Memory};
 use crate::pool::Pool;
 
 /// Values that are worth a task of their own in an operation that only streams rows.
-const VALUES_PER_TASK: usize = 16 << 10;
+pub const VALUES_PER_TASK: usize = 16 << 10;
 
 pub struct Workers {
     pool: Pool,
@@ -44,6 +44,19 @@ impl Workers {
         Ok(())
     }
 
+    /// Likewise for each of `count` items, `per_task` to a task.
+    pub fn run_by(
+        &mut self,
+        per_task: usize,
+        count: usize,
+        scratch_len: usize,
+        job: impl Fn(usize, &mut [f32]) + Sync,
+    ) -> Result<()> {
+        self.run(count.div_ceil(per_task), scratch_len, |task, scratch| {
+            (task * per_task..count.min((task + 1) * per_task)).for_each(|item| job(item, scratch));
+        })
+    }
+
     /// Calls `job(index, piece, scratch)` for each `width` items of `items`, a few to a task.
     pub fn for_rows<T: Send>(
         &mut self,
@@ -52,14 +65,22 @@ impl Workers {
         scratch_len: usize,
         job: impl Fn(usize, &mut [T], &mut [f32]) + Sync,
     ) -> Result<()> {
-        let rows = items.len().checked_div(width).unwrap_or(0);
-        let per_task = VALUES_PER_TASK.div_ceil(width.max(1));
-        let items = Disjoint::new(items);
-        self.run(rows.div_ceil(per_task), scratch_len, |task, scratch| {
-            for row in task * per_task..rows.min((task + 1) * per_task) {
-                // SAFETY: each row belongs to one task.
-                job(row, unsafe { items.part(row * width, width) }, scratch);
-            }
+        self.for_rows_by(VALUES_PER_TASK.div_ceil(width.max(1)), items, width, scratch_len, job)
+    }
+
+    /// Likewise, with `per_task` pieces to a task.
+    pub fn for_rows_by<T: Send>(
+        &mut self,
+        per_task: usize,
+        items: &mut [T],
+        width: usize,
+        scratch_len: usize,
+        job: impl Fn(usize, &mut [T], &mut [f32]) + Sync,
+    ) -> Result<()> {
+        let (rows, items) = (items.len().checked_div(width).unwrap_or(0), Disjoint::new(items));
+        self.run_by(per_task, rows, scratch_len, |row, scratch| {
+            // SAFETY: each row belongs to one task.
+            job(row, unsafe { items.part(row * width, width) }, scratch);
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ettin_formats::{BlockType, Matrix};
-use ettin_ops::{DeviceError, Precision, Result, Usage};
+use ettin_ops::{DeviceError, Precision, Result, Usage, Weight, WeightSet};
 
 use super::input::Form;
 use super::tile::{BAND, Kernel};
@@ -15,11 +15,15 @@ use crate::workers::Workers;
 /// How much of a file is resident at once while it is copied.
 const SLAB_BYTES: usize = 32 << 20;
 
-/// A matrix, and its copy in the kernels' layout if it has one.
+/// A matrix in the kernels' layout, or as its file has it, or both.
 pub struct Weights {
-    /// Still mapped. Once packed, only its scales and single rows are read.
-    pub matrix: Matrix,
+    pub outputs: usize,
+    /// With the padding that the format itself has.
+    pub stored_outputs: usize,
+    /// Still mapped. Beside a packed copy it serves only for single rows, so a set lets go of it.
+    pub matrix: Option<Matrix>,
     pub packed: Option<Packed>,
+    pub transform: Option<Transform>,
 }
 
 pub struct Packed {
@@ -29,52 +33,111 @@ pub struct Packed {
     pub span: Span,
 }
 
+/// The f16 scales of an EXL3 layer. They are copied, since reading them would map their neighbours too.
+pub struct Transform {
+    pub input_scales: Span,
+    pub output_scales: Span,
+}
+
 impl Weights {
-    pub fn load<S: Simd>(
-        matrix: &Matrix,
-        usage: Usage,
-        precision: Precision,
-        arena: &mut Arena,
-        workers: &mut Workers,
-    ) -> Result<Self> {
-        let mut weights = Self { matrix: matrix.clone(), packed: None };
-        if usage == Usage::Lookup || precision == Precision::Exact {
-            return Ok(weights);
-        }
-        let kernel = match matrix {
-            Matrix::Blocks(matrix) => blocks::kernel::<S>(matrix.block_type),
-            Matrix::Mxfp4(_) => blocks::kernel::<S>(BlockType::MXFP4),
-            Matrix::Fp8(_) => floats::kernel::<S, floats::Fp8>(),
-            Matrix::Exl3(layer) => trellis::kernel::<S>(layer)
-                .ok_or_else(|| DeviceError::Unsupported(format!("no kernel for {}", matrix.format_name())))?,
-            Matrix::Exl3Table(_) => return Ok(weights),
-        };
-        let (outputs, inputs) = weights.stored_shape();
-        let (bands, blocks) = (outputs.div_ceil(BAND), inputs.div_ceil(kernel.stored.cols));
-        let span = arena.alloc(bands * blocks * kernel.stored.bytes, "weights")?;
-        pack(matrix, &kernel, (bands, blocks), arena.get_mut(&span), workers)?;
-        weights.packed = Some(Packed { kernel, blocks, span });
-        Ok(weights)
-    }
-
-    /// Outputs and inputs, with the padding that the format itself has.
-    pub fn stored_shape(&self) -> (usize, usize) {
-        match &self.matrix {
-            Matrix::Exl3(layer) => (layer.padded_rows, layer.padded_cols),
-            matrix => (matrix.rows(), matrix.cols()),
-        }
-    }
-
     pub fn form(&self) -> Form {
         self.packed.as_ref().map_or(Form::Floats, |packed| packed.kernel.form)
     }
+}
 
-    /// Lets go of the file's pages that reading rows brought back, if there is a packed copy.
-    pub fn release_file(&self) {
-        if self.packed.is_some() {
-            self.matrix.release();
-        }
+/// Every matrix of a device.
+pub struct Store {
+    precision: Precision,
+    pub arena: Arena,
+    pub all: Vec<Weights>,
+    /// Places in `all`, by handle.
+    weights: Vec<usize>,
+    sets: Vec<Range<usize>>,
+}
+
+impl Store {
+    pub fn new(precision: Precision) -> Self {
+        Self { precision, arena: Arena::default(), all: Vec::new(), weights: Vec::new(), sets: Vec::new() }
     }
+
+    /// A matrix's place in [`Self::all`].
+    pub fn place(&self, weight: Weight) -> usize {
+        self.weights[weight.0]
+    }
+
+    /// Likewise for one of a set.
+    pub fn member(&self, set: WeightSet, index: usize) -> usize {
+        self.sets[set.0].start + index
+    }
+
+    pub fn weight(&self, weight: Weight) -> &Weights {
+        &self.all[self.place(weight)]
+    }
+
+    pub fn set(&self, set: WeightSet) -> &[Weights] {
+        &self.all[self.sets[set.0].clone()]
+    }
+
+    pub fn load_weight<S: Simd>(
+        &mut self,
+        workers: &mut Workers,
+        matrix: &Matrix,
+        usage: Usage,
+    ) -> Result<()> {
+        let weights = self.load::<S>(workers, matrix, usage)?;
+        self.weights.push(self.all.len());
+        self.all.push(weights);
+        Ok(())
+    }
+
+    pub fn load_set<S: Simd>(&mut self, workers: &mut Workers, matrices: &[Matrix]) -> Result<()> {
+        let first = self.all.len();
+        for matrix in matrices {
+            let mut weights = self.load::<S>(workers, matrix, Usage::Projection)?;
+            weights.matrix.take_if(|_| weights.packed.is_some());
+            self.all.push(weights);
+        }
+        // Reading one matrix maps the edges of those around it again.
+        matrices.iter().for_each(Matrix::release);
+        self.sets.push(first..self.all.len());
+        Ok(())
+    }
+
+    fn load<S: Simd>(&mut self, workers: &mut Workers, matrix: &Matrix, usage: Usage) -> Result<Weights> {
+        let (mut stored_shape, mut transform, mut packed) = ((matrix.rows(), matrix.cols()), None, None);
+        if let Matrix::Exl3(layer) = matrix {
+            stored_shape = (layer.padded_rows, layer.padded_cols);
+            let input_scales = self.arena.copy(layer.input_scales.bytes(), "weights")?;
+            let output_scales = self.arena.copy(layer.output_scales.bytes(), "weights")?;
+            transform = Some(Transform { input_scales, output_scales });
+        }
+        if usage != Usage::Lookup
+            && self.precision == Precision::Fast
+            && let Some(kernel) = kernel::<S>(matrix, usage)?
+        {
+            let (bands, blocks) =
+                (stored_shape.0.div_ceil(BAND), stored_shape.1.div_ceil(kernel.stored.cols));
+            let span = self.arena.alloc(bands * blocks * kernel.stored.bytes, "weights")?;
+            pack(matrix, &kernel, (bands, blocks), self.arena.get_mut(&span), workers)?;
+            packed = Some(Packed { kernel, blocks, span });
+        }
+        let (outputs, stored_outputs) = (matrix.rows(), stored_shape.0);
+        Ok(Weights { outputs, stored_outputs, matrix: Some(matrix.clone()), packed, transform })
+    }
+}
+
+fn kernel<S: Simd>(matrix: &Matrix, usage: Usage) -> Result<Option<Kernel>> {
+    Ok(Some(match matrix {
+        Matrix::Blocks(matrix) if usage == Usage::Precise && matrix.block_type == BlockType::BF16 => {
+            floats::kernel::<S, floats::Bf16>()
+        }
+        Matrix::Blocks(matrix) => blocks::kernel::<S>(matrix.block_type),
+        Matrix::Mxfp4(_) => blocks::kernel::<S>(BlockType::MXFP4),
+        Matrix::Fp8(_) => floats::kernel::<S, floats::Fp8>(),
+        Matrix::Exl3(layer) => trellis::kernel::<S>(layer)
+            .ok_or_else(|| DeviceError::Unsupported(format!("no kernel for {}", matrix.format_name())))?,
+        Matrix::Exl3Table(_) => return Ok(None),
+    }))
 }
 
 fn pack(

@@ -21,6 +21,45 @@ pub fn exp2<S: Simd>(x: S::F) -> S::F {
     power * S::from_bits((whole + S::I::splat(127)) << 23)
 }
 
+/// `e` to the power `x`.
+#[inline(always)]
+pub fn exp<S: Simd>(x: S::F) -> S::F {
+    exp2::<S>(x * S::F::splat(std::f32::consts::LOG2_E))
+}
+
+#[inline(always)]
+pub fn sigmoid<S: Simd>(x: S::F) -> S::F {
+    S::F::splat(1.0) / (S::F::splat(1.0) + exp2::<S>(x * S::F::splat(-std::f32::consts::LOG2_E)))
+}
+
+/// Writes `silu(value * factor)` for each value.
+#[inline(always)]
+pub fn silu<S: Simd>(values: &[f32], factor: f32, out: &mut [f32]) {
+    for (values, out) in values.chunks(LANES).zip(out.chunks_mut(LANES)) {
+        let values = load_padded::<S>(values) * S::F::splat(factor);
+        store_partial::<S>(values * sigmoid::<S>(values), out);
+    }
+}
+
+/// Adds `values` times `factor` to `sums`.
+#[inline(always)]
+pub fn add_scaled(sums: &mut [f32], values: &[f32], factor: f32) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum = value.mul_add(factor, *sum);
+    }
+}
+
+/// Stores as many lanes as a slice has room for.
+#[inline(always)]
+pub fn store_partial<S: Simd>(vector: S::F, out: &mut [f32]) {
+    if let Some(whole) = out.first_chunk_mut() {
+        return vector.store(whole);
+    }
+    let mut lanes = [0.0; LANES];
+    vector.store(&mut lanes);
+    out.copy_from_slice(&lanes[..out.len()]);
+}
+
 /// The first values of a slice, and zeros if it has under sixteen.
 #[inline(always)]
 pub fn load_padded<S: Simd>(values: &[f32]) -> S::F {

@@ -2,9 +2,12 @@
 //! reference device, and the rule that a row's bits do not depend on its batch.
 
 mod attention;
+mod experts;
 mod inputs;
 mod projection;
+mod recurrence;
 mod rows;
+mod streams;
 
 use std::hash::{DefaultHasher, Hasher};
 
@@ -28,6 +31,9 @@ pub fn check(device: &mut dyn Device, precision: Precision) -> Report {
     let mut suite = Suite { device, precision, report: Report::default() };
     projection::check(&mut suite);
     rows::check(&mut suite);
+    experts::check(&mut suite);
+    streams::check(&mut suite);
+    recurrence::check(&mut suite);
     attention::check(&mut suite);
     suite.report
 }

@@ -3,13 +3,13 @@
 use ettin_formats::exl3::Codebook;
 use ettin_formats::{BlockMatrix, BlockType, Matrix};
 
-use super::Suite;
 use super::inputs::{begin, blocks, buffer_of, noise, row_formats, trellis, trellis_formats};
+use super::{F32_TOLERANCE, Suite};
 use crate::{Device, Gating, Norm, Op, Phase, Result, Row, Source, Target, Usage, Weight};
 
 /// Rounding an activation to 8 bits of its run's largest, about 3 deviations, adds noise of
 /// 3 / 127 / sqrt(12) = 0.7% to a product. This leaves room for short rows' spread around that.
-const INT8_TOLERANCE: f64 = 1.5e-2;
+pub const INT8_TOLERANCE: f64 = 1.5e-2;
 /// For activations that 8 bits hold exactly. It allows a device to round weights to f16.
 const LOSSLESS_TOLERANCE: f64 = 1e-3;
 
@@ -29,7 +29,12 @@ pub fn check(suite: &mut Suite) {
         let name = format!("{}, long rows", matrix.format_name());
         check_format(suite, &name, &matrix, &activations(matrix.cols(), CHUNKS.iter().sum()));
     }
-    check_format(suite, "Q8_0, many rows", &blocks(BlockType::Q8_0, 70, 64), &activations(64, 300));
+    check_format(suite, "Q8_0, many rows", &blocks(BlockType::Q8_0, 70, 64), &activations(64, 600));
+    let router = blocks(BlockType::BF16, 20, 70);
+    suite.compare("BF16, precise", router.rows(), F32_TOLERANCE, |device| {
+        let weight = device.load_weight(&router, Usage::Precise)?;
+        project(device, &router, weight, Phase::Prefill, &noise(7 * router.cols(), 1))
+    });
     check_saturation(suite);
     check_undefined(suite);
     for phase in [Phase::Prefill, Phase::Decode] {
@@ -142,24 +147,27 @@ fn check_fused(suite: &mut Suite, phase: Phase, rows: usize) {
         trellis(Codebook::Mcg, 8, OUTPUTS, COLS),
         blocks(BlockType::Q8_0, OUTPUTS, COLS),
     ];
-    for gated in [false, true] {
-        let name = format!("{} source, {rows} rows, {phase:?}", if gated { "gated" } else { "normed" });
-        // Both sources are products, whose longer tails double the rounding error.
+    for kind in ["normed", "silu", "gated", "clamped", "sigmoid"] {
+        let name = format!("{kind} source, {rows} rows, {phase:?}");
+        // The sources are products, whose longer tails double the rounding error.
         suite.compare(&name, OUTPUTS, 2.0 * INT8_TOLERANCE, |device| {
             let mut input = noise(rows * COLS, 1);
-            if gated {
+            if kind != "normed" {
                 // Far enough out for a careless exponential to overflow.
                 input[..2].copy_from_slice(&[-200.0, -1e30]);
             }
             let input = buffer_of(device, &input, COLS)?;
-            let source = if gated {
-                Source::Gated {
-                    gate: input,
-                    up: buffer_of(device, &noise(rows * COLS, 2), COLS)?,
-                    gating: Gating::Silu,
-                }
-            } else {
-                Source::Normed(input, Norm { weight: device.load_vector(&noise(COLS, 3))?, epsilon: 0.25 })
+            let up = buffer_of(device, &noise(rows * COLS, 2), COLS)?;
+            let gated = |gating| Source::Gated { gate: input, up, gating };
+            let source = match kind {
+                "silu" => Source::Silu(input, 0.25),
+                "gated" => gated(Gating::Silu),
+                "clamped" => gated(Gating::ClampedSilu(0.8)),
+                "sigmoid" => gated(Gating::Sigmoid),
+                _ => Source::Normed(
+                    input,
+                    Norm { weight: device.load_vector(&noise(COLS, 3))?, epsilon: 0.25 },
+                ),
             };
             let mut targets = Vec::new();
             for (index, matrix) in matrices.iter().enumerate() {
