@@ -17,6 +17,7 @@ mod tensors;
 
 pub use error::{Error, Result};
 pub use model::{Blueprint, Model};
-pub use plan::{MAX_CONTEXT_LEN, MemoryPlan, Options, Scratch, State};
+pub use plan::{Capacity, MAX_CONTEXT_LEN, MemoryPlan, Options, Scratch, State};
 pub use settings::Settings;
-pub use spec::{AttentionSpec, LayerSpec, MlpSpec, ModelSpec};
+pub use spec::*;
+pub use tensors::TensorBytes;

@@ -5,28 +5,25 @@ use std::ops::Range;
 use ettin_formats::Checkpoint;
 use ettin_ops::{Batch, Device};
 
-use crate::architectures::{Architecture, Network};
+use crate::architectures::Network;
 use crate::layers::Step;
 use crate::loader::Loader;
-use crate::{Error, MemoryPlan, ModelSpec, Options, Result};
+use crate::{Error, MemoryPlan, ModelSpec, Options, Result, TensorBytes};
 
 /// A checkpoint whose every tensor has a place in its architecture. Making one allocates little.
 pub struct Blueprint<'a> {
     checkpoint: &'a Checkpoint,
     spec: ModelSpec,
     parameters: usize,
-    weight_bytes: usize,
+    bytes: TensorBytes,
 }
 
 impl<'a> Blueprint<'a> {
     /// Reads the settings, and checks the name, shape and type of every tensor against them.
     pub fn new(checkpoint: &'a Checkpoint) -> Result<Self> {
         let spec = ModelSpec::read(checkpoint)?;
-        let mut loader = Loader::checking(checkpoint, &spec);
-        (Architecture::of(&spec)?.load)(&mut loader)?;
-        loader.tensors.refuse_leftovers(spec.architecture)?;
-        let (parameters, weight_bytes) = (loader.tensors.parameters, loader.tensors.bytes);
-        Ok(Self { checkpoint, spec, parameters, weight_bytes })
+        let (parameters, bytes) = Loader::check(checkpoint, &spec)?;
+        Ok(Self { checkpoint, spec, parameters, bytes })
     }
 
     /// The model's shape.
@@ -34,14 +31,19 @@ impl<'a> Blueprint<'a> {
         &self.spec
     }
 
-    /// The number of weights, without padding, and with a tied table counted once.
+    /// The language model's weights, without padding, and with a tied table counted once.
     pub fn parameters(&self) -> usize {
         self.parameters
     }
 
+    /// The sizes of the tensors, with those of the drafter and the encoders, which are not loaded.
+    pub fn bytes(&self) -> TensorBytes {
+        self.bytes
+    }
+
     /// The memory that loading with `options` takes.
     pub fn plan(&self, options: &Options) -> Result<MemoryPlan> {
-        MemoryPlan::new(&self.spec, self.weight_bytes, options)
+        MemoryPlan::new(&self.spec, self.bytes, options)
     }
 }
 
@@ -57,8 +59,7 @@ impl Model {
     /// Hands the weights to `device`, and allocates what the plan for `options` lists.
     pub fn load(blueprint: &Blueprint, options: &Options, mut device: Box<dyn Device>) -> Result<Self> {
         let (spec, plan) = (blueprint.spec.clone(), blueprint.plan(options)?);
-        let mut loader = Loader::onto(blueprint.checkpoint, &spec, &plan, device.as_mut())?;
-        let network = (Architecture::of(&spec)?.load)(&mut loader)?;
+        let network = Loader::load(blueprint.checkpoint, &spec, &plan, device.as_mut())?;
         Ok(Self { spec, plan, device, network })
     }
 
@@ -72,6 +73,11 @@ impl Model {
         &self.plan
     }
 
+    /// Copies a sequence's rings and recurrent state from one slot to another.
+    pub fn copy_slot(&mut self, from: usize, to: usize) -> Result<()> {
+        Ok(self.device.copy_slot(from, to)?)
+    }
+
     /// Runs a batch through the whole model, and lends the logits of its wanted rows.
     pub fn forward(&mut self, batch: &Batch) -> Result<&[f32]> {
         self.forward_layers(batch, 0..self.spec.layers.len(), None)
@@ -79,7 +85,7 @@ impl Model {
 
     /// Runs a batch through some layers, starting from `residual` if given and from the batch's
     /// embeddings if not. If they include the last layer it lends the wanted rows' logits, and otherwise
-    /// every row's residual.
+    /// every row's residual, with all its streams.
     pub fn forward_layers(
         &mut self,
         batch: &Batch,

@@ -1,8 +1,9 @@
 //! The one place that sizes a model's memory.
 
-use ettin_ops::{CacheShape, CacheType, PAGE_TOKENS};
+use ettin_ops::{CacheShape, CacheType, IndexShape, PAGE_TOKENS, StateShape};
 
-use crate::{Error, ModelSpec, Result};
+use crate::loader::Loader;
+use crate::{Error, ModelSpec, Result, TensorBytes};
 
 /// The longest context. Beyond it, f32 cannot tell positions apart.
 pub const MAX_CONTEXT_LEN: usize = 1 << 24;
@@ -10,7 +11,10 @@ pub const MAX_CONTEXT_LEN: usize = 1 << 24;
 /// Rows in a step by default: enough for prefill to be bound by arithmetic, not by reading weights.
 const STEP_ROWS: usize = 512;
 
-/// A wide model takes fewer rows in a step, so that its activations stay under this size.
+/// The same for a model with experts, each of which sees only a small share of the rows.
+const EXPERT_STEP_ROWS: usize = 2048;
+
+/// A wide dense model takes fewer rows in a step, so that its activations stay under this size.
 const ACTIVATION_BYTES: usize = 64 << 20;
 
 /// What a user or a command chooses about memory.
@@ -20,34 +24,84 @@ pub struct Options {
     pub context_len: Option<usize>,
     /// Sequences that the cache holds at once.
     pub sequences: usize,
+    /// Slots beyond the sequences' own, for copies of their rings and recurrent state.
+    pub snapshots: usize,
     /// The most rows in a step. `None` chooses by the model's width.
     pub step_rows: Option<usize>,
     /// The most rows of a step whose logits are wanted.
     pub wanted_rows: usize,
-    /// The storage type of keys and values.
-    pub cache_type: CacheType,
+    /// The storage type of keys and latents.
+    pub key_type: CacheType,
+    /// The storage type of values.
+    pub value_type: CacheType,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { context_len: None, sequences: 1, step_rows: None, wanted_rows: 1, cache_type: CacheType::F16 }
+        Self {
+            context_len: None,
+            sequences: 1,
+            snapshots: 0,
+            step_rows: None,
+            wanted_rows: 1,
+            key_type: CacheType::F16,
+            value_type: CacheType::F16,
+        }
     }
 }
 
-/// A buffer of activations. Layers that name the same one share it.
+/// What layers size their state by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    /// Pages in each paged state, for all sequences together.
+    pub pages: usize,
+    /// Copies of each ring and recurrent state.
+    pub slots: usize,
+    /// The storage type of keys and latents.
+    pub key_type: CacheType,
+    /// The storage type of values.
+    pub value_type: CacheType,
+}
+
+impl Capacity {
+    pub(crate) const NONE: Self =
+        Self { pages: 0, slots: 0, key_type: CacheType::F16, value_type: CacheType::F16 };
+}
+
+/// A buffer of activations, which sublayers use in turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scratch {
-    /// Its place in the computation.
-    pub role: &'static str,
     /// Channels in a row.
     pub width: usize,
+    /// Whether it holds only the rows whose logits are wanted.
+    pub wanted_only: bool,
 }
 
 /// What a layer remembers of its sequences.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    /// Keys and values for every token, in pages.
-    Paged(CacheShape),
+    /// Keys and values, or latents: in pages, or in a ring for each slot.
+    Cache(CacheShape),
+    /// An indexer's pooled keys in pages, and an open group for each slot.
+    Index(IndexShape),
+    /// A delta state or a convolution's history for each slot.
+    Recurrent(StateShape),
+}
+
+impl State {
+    /// The size with every page and slot in use.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Cache(shape) => shape.bytes(),
+            Self::Index(shape) => shape.bytes(),
+            Self::Recurrent(shape) => shape.bytes(),
+        }
+    }
+
+    /// Whether any of it is in slots, and so cannot be cut back to an earlier token.
+    pub fn uses_slots(&self) -> bool {
+        !matches!(self, Self::Cache(shape) if shape.reach.window().is_none())
+    }
 }
 
 /// Every allocation of a loaded model.
@@ -55,63 +109,79 @@ pub enum State {
 pub struct MemoryPlan {
     /// Tokens in each sequence.
     pub context_len: usize,
-    /// Pages in each paged state, for all sequences together.
-    pub pages: usize,
+    /// The pages and slots, and their storage types.
+    pub capacity: Capacity,
     /// The most rows in a step.
     pub step_rows: usize,
     /// The most rows of a step whose logits are wanted.
     pub wanted_rows: usize,
     /// The weights, as they are stored.
-    pub weight_bytes: usize,
+    pub tensors: TensorBytes,
     /// Each buffer and its rows.
     pub buffers: Vec<(Scratch, usize)>,
-    /// Each layer's state.
+    /// Rows that the host prepares for the device.
+    pub host_bytes: usize,
+    /// The layers' states, in order.
     pub states: Vec<State>,
 }
 
 impl MemoryPlan {
-    /// Plans a model whose tensors take `weight_bytes`.
-    pub fn new(spec: &ModelSpec, weight_bytes: usize, options: &Options) -> Result<Self> {
+    /// Plans a model whose tensors have these sizes.
+    pub fn new(spec: &ModelSpec, tensors: TensorBytes, options: &Options) -> Result<Self> {
         let context_len = options.context_len.unwrap_or(spec.context_len);
         if !(1..=MAX_CONTEXT_LEN).contains(&context_len) {
             let cause = format!("the context must be from 1 to {MAX_CONTEXT_LEN} tokens, not {context_len}");
             return Err(Error::Invalid(cause));
         }
-        let pages = context_len.div_ceil(PAGE_TOKENS) * options.sequences;
+        let capacity = Capacity {
+            pages: context_len.div_ceil(PAGE_TOKENS) * options.sequences,
+            slots: options.sequences + options.snapshots,
+            key_type: options.key_type,
+            value_type: options.value_type,
+        };
+        let needs = Loader::needs(spec, capacity)?;
 
-        let mut scratch = vec![spec.residual()];
-        for layer in &spec.layers {
-            for buffer in layer.attention.scratch().into_iter().chain(layer.mlp.scratch()) {
-                if !scratch.contains(&buffer) {
-                    scratch.push(buffer);
-                }
-            }
-        }
-        let row_bytes = scratch.iter().map(|buffer| buffer.width * size_of::<f32>()).sum();
-        let step_rows = options.step_rows.unwrap_or_else(|| default_step_rows(row_bytes));
+        let row_widths = needs.buffers.iter().filter(|buffer| !buffer.wanted_only).map(|buffer| buffer.width);
+        let row_bytes = row_widths.sum::<usize>() * size_of::<f32>();
+        let step_rows = options.step_rows.unwrap_or_else(|| default_step_rows(spec, row_bytes));
         let step_rows = step_rows.min(context_len * options.sequences).max(1);
         let wanted_rows = options.wanted_rows.clamp(1, step_rows);
 
-        let mut buffers: Vec<_> = scratch.into_iter().map(|buffer| (buffer, step_rows)).collect();
-        buffers.push((spec.logits(), wanted_rows));
-        let states =
-            spec.layers.iter().map(|layer| layer.attention.state(pages, options.cache_type)).collect();
-        Ok(Self { context_len, pages, step_rows, wanted_rows, weight_bytes, buffers, states })
+        let with_rows = |buffer: Scratch| (buffer, if buffer.wanted_only { wanted_rows } else { step_rows });
+        Ok(Self {
+            context_len,
+            capacity,
+            step_rows,
+            wanted_rows,
+            tensors,
+            buffers: needs.buffers.into_iter().map(with_rows).collect(),
+            host_bytes: needs.host_width * step_rows * size_of::<f32>(),
+            states: needs.states,
+        })
     }
 
     /// The size of the activations and logits.
     pub fn buffer_bytes(&self) -> usize {
-        self.buffers.iter().map(|(buffer, rows)| buffer.width * rows * size_of::<f32>()).sum()
+        let buffers = self.buffers.iter().map(|(buffer, rows)| buffer.width * rows * size_of::<f32>());
+        buffers.sum::<usize>() + self.host_bytes
     }
 
     /// The size of the layers' states with the context full.
     pub fn state_bytes(&self) -> usize {
-        self.states.iter().map(|State::Paged(shape)| shape.bytes()).fold(0, usize::saturating_add)
+        self.states.iter().map(State::bytes).fold(0, usize::saturating_add)
+    }
+
+    /// Whether a sequence has state that cannot be cut back, so that going back takes a snapshot.
+    pub fn uses_slots(&self) -> bool {
+        self.states.iter().any(State::uses_slots)
     }
 }
 
 /// Whole pages where possible, which also suits the kernels' tiles.
-fn default_step_rows(row_bytes: usize) -> usize {
+fn default_step_rows(spec: &ModelSpec, row_bytes: usize) -> usize {
+    if spec.has_experts() {
+        return EXPERT_STEP_ROWS;
+    }
     let rows = (ACTIVATION_BYTES / row_bytes).min(STEP_ROWS);
     if rows < PAGE_TOKENS { rows } else { rows - rows % PAGE_TOKENS }
 }

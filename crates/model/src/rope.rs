@@ -8,6 +8,7 @@ use ettin_ops::{Pairing, RopeSpec};
 use crate::{MAX_CONTEXT_LEN, Result, Settings};
 
 const DEFAULT_THETA: f64 = 10_000.0;
+const DEFAULT_IMAGE_PAIRS: [usize; 2] = [11, 10];
 
 /// How the frequencies are slowed to stretch the context.
 #[derive(Clone, Copy, Debug)]
@@ -26,21 +27,53 @@ pub(crate) struct Rotary {
     theta: f64,
     scaling: Scaling,
     magnitude: f64,
+    /// The channels of a head that turn.
+    pub width: usize,
+    /// How many pairs follow an image's height, and how many its width.
+    image_pairs: [usize; 2],
+}
+
+/// What an architecture lets its settings choose.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Rotation {
+    /// Nothing: a whole head turns with the position in the text.
+    Whole,
+    /// The share of a head that turns, which is this by default.
+    Partial(f64),
+    /// That, and the pairs that follow the time, height and width axes by turns (interleaved M-RoPE).
+    Multimodal(f64),
 }
 
 impl Rotary {
     /// Reads `rope_theta` and `rope_scaling`, or the newer `rope_parameters`.
-    pub fn of_config(config: &Settings, context_len: usize) -> Result<Self> {
-        let old = config.section("rope_scaling")?;
-        let rope = if old.is_empty() { config.section("rope_parameters")? } else { old };
-        for settings in [config, &rope] {
-            settings.only("partial_rotary_factor", 1.0)?;
-        }
+    pub fn of_config(
+        config: &Settings,
+        rotation: Rotation,
+        head_width: usize,
+        context_len: usize,
+    ) -> Result<Self> {
+        let (old, new) = (config.section("rope_scaling")?, config.section("rope_parameters")?);
+        let rope = if old.is_empty() { new.clone() } else { old };
+        // Users add `rope_scaling` to a config that keeps the rest in `rope_parameters`.
+        let holder = |key| [&rope, config, &new].into_iter().find(|keys| keys.has(key)).unwrap_or(config);
         config.only("rope_interleaved", false)?;
-        rope.refuse_any(&["mrope_section", "llama_4_scaling_beta"])?;
+        rope.refuse_any(&["llama_4_scaling_beta"])?;
         rope.refuse_sections()?;
 
-        let theta = rope.positive("rope_theta")?.or(config.positive("rope_theta")?).unwrap_or(DEFAULT_THETA);
+        let share_key = "partial_rotary_factor";
+        let share = match rotation {
+            Rotation::Whole => {
+                [config, &rope].iter().try_for_each(|keys| keys.only(share_key, 1.0)).map(|()| 1.0)?
+            }
+            Rotation::Partial(default) | Rotation::Multimodal(default) => {
+                holder(share_key).positive(share_key)?.unwrap_or(default)
+            }
+        };
+        let width = checked_width(config, (head_width as f64 * share) as usize, head_width)?;
+        holder("mrope_interleaved").only("mrope_interleaved", true)?;
+        let image_pairs = read_sections(holder("mrope_section"), "mrope_section", rotation)?;
+
+        let theta = holder("rope_theta").positive("rope_theta")?.unwrap_or(DEFAULT_THETA);
         let original_key = "original_max_position_embeddings";
         let original_len =
             config.positive(original_key)?.or(rope.positive(original_key)?).unwrap_or(context_len as f64);
@@ -67,14 +100,24 @@ impl Rotary {
             }
             Some(_) => return Err(rope.unsupported(type_key, "default, linear, llama3 and yarn")),
         };
-        Ok(Self { theta, scaling, magnitude })
+        Ok(Self { theta, scaling, magnitude, width, image_pairs })
     }
 
     /// Reads the `rope` keys of a GGUF's architecture. Llama 3's scaling is a tensor there.
-    pub fn of_gguf(metadata: &Settings, head_width: usize, context_len: usize) -> Result<Self> {
+    pub fn of_gguf(
+        metadata: &Settings,
+        rotation: Rotation,
+        head_width: usize,
+        context_len: usize,
+    ) -> Result<Self> {
         let rope = metadata.section("rope")?;
-        rope.only("dimension_count", head_width)?;
-        rope.refuse_any(&["dimension_sections", "scaling.alpha"])?;
+        if rotation == Rotation::Whole {
+            rope.only("dimension_count", head_width)?;
+        }
+        let width =
+            checked_width(&rope, rope.size_or("dimension_count", head_width, head_width)?, head_width)?;
+        let image_pairs = read_sections(&rope, "dimension_sections", rotation)?;
+        rope.refuse_any(&["scaling.alpha"])?;
         let keys = rope.section("scaling")?;
         keys.only("yarn_ext_factor", 1.0)?;
         keys.only("yarn_log_multiplier", 0.0)?;
@@ -98,7 +141,13 @@ impl Rotary {
             }
             Some(_) => return Err(keys.unsupported("type", "none, linear and yarn")),
         };
-        Ok(Self { theta: rope.positive("freq_base")?.unwrap_or(DEFAULT_THETA), scaling, magnitude })
+        let theta = rope.positive("freq_base")?.unwrap_or(DEFAULT_THETA);
+        Ok(Self { theta, scaling, magnitude, width, image_pairs })
+    }
+
+    /// This embedding for window layers, with their own base. Their distances need no stretching.
+    pub fn for_windows(self, theta: Option<f64>) -> Self {
+        Self { theta: theta.unwrap_or(DEFAULT_THETA), scaling: Scaling::Linear(1.0), magnitude: 1.0, ..self }
     }
 
     /// The model's context, given the one in its settings. Publishers tell users to add YaRN to a config
@@ -112,19 +161,22 @@ impl Rotary {
         }
     }
 
-    /// The rotation of a whole head of text positions.
-    pub fn spec(&self, head_width: usize, pairing: Pairing) -> RopeSpec {
-        let pairs = head_width / 2;
+    pub fn spec(&self, pairing: Pairing) -> RopeSpec {
+        let pairs = 0..self.width / 2;
+        let axis = |pair: usize| match pair % 3 {
+            axis @ 1.. if pair / 3 < self.image_pairs[axis - 1] => axis as u8,
+            _ => 0,
+        };
         RopeSpec {
-            frequencies: (0..pairs).map(|pair| self.frequency(pair, head_width)).collect(),
-            axes: vec![0; pairs],
+            frequencies: pairs.clone().map(|pair| self.frequency(pair)).collect(),
+            axes: pairs.map(axis).collect(),
             pairing,
             magnitude: self.magnitude as f32,
         }
     }
 
-    fn frequency(&self, pair: usize, head_width: usize) -> f32 {
-        let plain = 1.0 / (self.theta as f32).powf((2 * pair) as f32 / head_width as f32);
+    fn frequency(&self, pair: usize) -> f32 {
+        let plain = 1.0 / (self.theta as f32).powf((2 * pair) as f32 / self.width as f32);
         let (factor, slowed_share) = match self.scaling {
             Scaling::Linear(factor) => (factor, 1.0),
             Scaling::Llama3 { factor, original_len, low, high } => {
@@ -132,7 +184,7 @@ impl Rotary {
                 (factor, if turns <= low { 1.0 } else { (high - turns) / (high - low) })
             }
             Scaling::Yarn { factor, original_len, slow, fast, truncate } => {
-                let width = head_width as f64;
+                let width = self.width as f64;
                 let pair_with =
                     |turns: f64| width * (original_len / (turns * TAU)).ln() / (2.0 * self.theta.ln());
                 let (first, last) = (pair_with(fast), pair_with(slow));
@@ -143,6 +195,23 @@ impl Rotary {
         };
         let share = slowed_share.clamp(0.0, 1.0) as f32;
         plain / factor as f32 * share + plain * (1.0 - share)
+    }
+}
+
+fn checked_width(settings: &Settings, width: usize, head_width: usize) -> Result<usize> {
+    if width.is_multiple_of(2) && (2..=head_width).contains(&width) {
+        return Ok(width);
+    }
+    Err(settings.error(format!("{width} of a head's {head_width} channels cannot be rotated in pairs")))
+}
+
+/// The pairs for height and width, from a list of those for time, height and width. A GGUF adds a 0.
+fn read_sections(settings: &Settings, key: &str, rotation: Rotation) -> Result<[usize; 2]> {
+    let Rotation::Multimodal(_) = rotation else { return settings.refuse_any(&[key]).map(|()| [0; 2]) };
+    match settings.get::<Vec<usize>>(key)?.as_deref() {
+        None => Ok(DEFAULT_IMAGE_PAIRS),
+        Some(&[_, height, width] | &[_, height, width, 0]) => Ok([height, width]),
+        Some(_) => Err(settings.unsupported(key, "three sections")),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -69,6 +70,11 @@ impl Settings {
         }
     }
 
+    /// The whole file that this is a section of.
+    pub(crate) fn root(&self) -> Self {
+        Self { prefix: String::new(), ..self.clone() }
+    }
+
     /// The value of `key`, if it has one.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let Some(value) = self.value(key) else {
@@ -112,9 +118,14 @@ impl Settings {
     /// A whole number from 1 to `max`.
     pub(crate) fn size(&self, key: &str, max: usize) -> Result<usize> {
         let value = self.value(key).ok_or_else(|| self.missing(key))?;
-        let size = value.as_f64().filter(|size| size.fract() == 0.0 && (1.0..=max as f64).contains(size));
-        size.map(|size| size as usize)
+        whole_number(value, 1..=max)
             .ok_or_else(|| self.unexpected(key, &format!("a whole number from 1 to {max}")))
+    }
+
+    /// A whole number up to `max`, and 0 if it is absent.
+    pub(crate) fn count(&self, key: &str, max: usize) -> Result<usize> {
+        let count = self.get::<Value>(key)?.map_or(Some(0), |value| whole_number(&value, 0..=max));
+        count.ok_or_else(|| self.unexpected(key, &format!("a whole number from 0 to {max}")))
     }
 
     pub(crate) fn size_or(&self, key: &str, max: usize, default: usize) -> Result<usize> {
@@ -133,6 +144,57 @@ impl Settings {
 
     pub(crate) fn require_positive(&self, key: &str) -> Result<f64> {
         self.positive(key)?.ok_or_else(|| self.missing(key))
+    }
+
+    /// What `read` makes of each layer's entry in a list, or of one value for them all. A list may go
+    /// on past `layers`, as a GGUF's does for its draft blocks.
+    pub(crate) fn per_layer<T>(
+        &self,
+        key: &str,
+        layers: usize,
+        expected: &str,
+        read: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Option<Vec<T>>> {
+        let Some(value) = self.get::<Value>(key)? else { return Ok(None) };
+        let entry = |layer: usize| {
+            let entry = if value.is_array() { value.get(layer) } else { Some(&value) };
+            entry.and_then(&read).ok_or_else(|| {
+                let (prefix, entry) = (&self.prefix, entry.map_or("nothing".to_owned(), Value::to_string));
+                self.error(format_args!("{prefix}{key} has {entry} for layer {layer}, expected {expected}"))
+            })
+        };
+        (0..layers).map(entry).collect::<Result<_>>().map(Some)
+    }
+
+    pub(crate) fn sizes_per_layer(
+        &self,
+        key: &str,
+        layers: usize,
+        range: RangeInclusive<usize>,
+    ) -> Result<Vec<usize>> {
+        let expected = format!("a whole number from {} to {}", range.start(), range.end());
+        let sizes = self.per_layer(key, layers, &expected, |value| whole_number(value, range.clone()))?;
+        sizes.ok_or_else(|| self.missing(key))
+    }
+
+    /// Writers spell a flag as a boolean or as 0 or 1.
+    pub(crate) fn flags_per_layer(&self, key: &str, layers: usize) -> Result<Option<Vec<bool>>> {
+        self.per_layer(key, layers, "0 or 1", |value| {
+            value.as_bool().or(whole_number(value, 0..=1).map(|number| number == 1))
+        })
+    }
+
+    /// The meaning of each layer's name among `kinds`.
+    pub(crate) fn kinds_per_layer<T: Copy>(
+        &self,
+        key: &str,
+        layers: usize,
+        kinds: &[(&str, T)],
+    ) -> Result<Option<Vec<T>>> {
+        let names: Vec<_> = kinds.iter().map(|(name, _)| *name).collect();
+        self.per_layer(key, layers, &names.join(" or "), |value| {
+            kinds.iter().find(|(name, _)| value == name).map(|(_, kind)| *kind)
+        })
     }
 
     /// Refuses any value of `key` but the one that is implemented.
@@ -167,17 +229,22 @@ impl Settings {
         self.error(format_args!("{}, but ettin supports only {supported}", self.quote(key)))
     }
 
-    fn unexpected(&self, key: &str, expected: &str) -> Error {
+    pub(crate) fn unexpected(&self, key: &str, expected: &str) -> Error {
         self.error(format_args!("{}, expected {expected}", self.quote(key)))
     }
 
-    fn missing(&self, key: &str) -> Error {
+    pub(crate) fn missing(&self, key: &str) -> Error {
         self.error(format_args!("{}{key} is missing", self.prefix))
     }
 
     fn quote(&self, key: &str) -> String {
         format!("{}{key} is {}", self.prefix, self.value(key).unwrap_or(&Value::Null))
     }
+}
+
+fn whole_number(value: &Value, range: RangeInclusive<usize>) -> Option<usize> {
+    let number = value.as_f64().filter(|number| number.fract() == 0.0 && *number >= 0.0)?;
+    Some(number as usize).filter(|number| range.contains(number))
 }
 
 /// Deeper objects than any setting stay whole, as do those under absurd keys, which every key within

@@ -1,10 +1,17 @@
 //! The list of architectures, and what each must provide.
 
-mod dense;
+mod common_spec;
 mod dense_spec;
+mod glm5_next;
+mod glm5_next_spec;
+mod mimo_v2_spec;
+mod pre_norm;
+mod qwen3_5_spec;
+mod qwen4_exp;
+mod qwen4_exp_spec;
 
 use ettin_formats::Checkpoint;
-use ettin_ops::Buffer;
+use ettin_ops::{Buffer, RopeSpec};
 
 use crate::layers::Step;
 use crate::loader::Loader;
@@ -20,30 +27,90 @@ pub(crate) trait Network: Send {
 
     /// Runs one layer. The last leaves only the wanted rows in the residual, and may stop early if there
     /// are none.
-    fn layer(&self, step: &mut Step, index: usize) -> Result<()>;
+    fn layer(&mut self, step: &mut Step, index: usize) -> Result<()>;
 
     /// Computes the logits of the residual's rows.
     fn logits(&self, step: &mut Step) -> Result<Buffer>;
 }
 
-type ReadSpec = fn(&'static Architecture, &Checkpoint, &Settings) -> Result<ModelSpec>;
+/// Is given the canonical name of the architecture, and the settings of the language model.
+type ReadSpec = fn(&'static str, &Checkpoint, &Settings) -> Result<ModelSpec>;
 
 /// How to recognise, read and load one architecture.
 pub(crate) struct Architecture {
-    model_type: &'static str,
-    gguf_name: &'static str,
+    /// The canonical one first.
+    model_types: &'static [&'static str],
+    gguf_names: &'static [&'static str],
     read_config: ReadSpec,
-    /// Is given the metadata under `gguf_name`.
     read_gguf: ReadSpec,
     pub load: fn(&mut Loader) -> Result<Box<dyn Network>>,
+    /// How a folder names its draft blocks. With none, they follow the last layer, as in a GGUF.
+    pub drafter_prefixes: &'static [&'static str],
+    /// How it names its encoders of images and sound.
+    pub vision_prefixes: &'static [&'static str],
 }
 
-static ARCHITECTURES: [Architecture; 3] =
-    [dense::named("llama"), dense::named("qwen2"), dense::named("qwen3")];
+const VISION: &[&str] = &["model.visual.", "visual."];
+
+const fn dense(names: &'static [&'static str]) -> Architecture {
+    Architecture {
+        model_types: names,
+        gguf_names: names,
+        read_config: dense_spec::of_config,
+        read_gguf: dense_spec::of_gguf,
+        load: pre_norm::load,
+        drafter_prefixes: &[],
+        vision_prefixes: &[],
+    }
+}
+
+const QWEN3_5: Architecture = Architecture {
+    model_types: &["qwen3_5", "qwen3_5_text"],
+    gguf_names: &["qwen35"],
+    read_config: qwen3_5_spec::of_config,
+    read_gguf: qwen3_5_spec::of_gguf,
+    load: pre_norm::load,
+    drafter_prefixes: &["mtp.", "model.mtp."],
+    vision_prefixes: VISION,
+};
+
+static ARCHITECTURES: [Architecture; 8] = [
+    dense(&["llama"]),
+    dense(&["qwen2"]),
+    dense(&["qwen3"]),
+    QWEN3_5,
+    Architecture { model_types: &["qwen3_5_moe", "qwen3_5_moe_text"], gguf_names: &["qwen35moe"], ..QWEN3_5 },
+    Architecture {
+        model_types: &["qwen4_exp", "qwen4_exp_text"],
+        gguf_names: &["qwen4exp"],
+        read_config: qwen4_exp_spec::of_config,
+        read_gguf: qwen4_exp_spec::of_gguf,
+        load: qwen4_exp::load,
+        ..QWEN3_5
+    },
+    Architecture {
+        model_types: &["glm5_next", "glm5_next_text"],
+        gguf_names: &["glm5-next", "glm5next"],
+        read_config: glm5_next_spec::of_config,
+        read_gguf: glm5_next_spec::of_gguf,
+        load: glm5_next::load,
+        drafter_prefixes: &[],
+        vision_prefixes: VISION,
+    },
+    Architecture {
+        model_types: &["mimo_v2"],
+        gguf_names: &["mimo2"],
+        read_config: mimo_v2_spec::of_config,
+        read_gguf: mimo_v2_spec::of_gguf,
+        load: pre_norm::load,
+        drafter_prefixes: &["model.mtp."],
+        vision_prefixes: &["visual.", "audio_encoder.", "speech_embeddings."],
+    },
+];
 
 impl Architecture {
     pub fn of(spec: &ModelSpec) -> Result<&'static Self> {
-        let found = ARCHITECTURES.iter().find(|known| known.model_type == spec.architecture);
+        let found = ARCHITECTURES.iter().find(|known| known.model_types[0] == spec.architecture);
         found.ok_or_else(|| Error::Invalid(format!("unknown architecture {}", spec.architecture)))
     }
 
@@ -53,21 +120,29 @@ impl Architecture {
 
     pub fn read_spec(checkpoint: &Checkpoint, settings: &Settings) -> Result<ModelSpec> {
         let is_gguf = checkpoint.gguf().is_some();
-        let name_of = |known: &Self| if is_gguf { known.gguf_name } else { known.model_type };
+        let names_of = |known: &Self| if is_gguf { known.gguf_names } else { known.model_types };
         let claimed = Self::claimed(checkpoint, settings)?;
-        let Some(known) = ARCHITECTURES.iter().find(|known| name_of(known) == claimed) else {
-            let names: Vec<_> = ARCHITECTURES.iter().map(name_of).collect();
+        let Some(known) = ARCHITECTURES.iter().find(|known| names_of(known).contains(&claimed.as_str()))
+        else {
+            let names: Vec<_> = ARCHITECTURES.iter().map(|known| names_of(known)[0]).collect();
             return Err(settings
                 .unsupported(name_key(checkpoint), &format!("the architectures {}", names.join(", "))));
         };
         let spec = if is_gguf {
             // These files hold weights in a rotated basis.
             settings.refuse_any(&["prism.hadamard"])?;
-            (known.read_gguf)(known, checkpoint, &settings.section(known.gguf_name)?)?
+            (known.read_gguf)(known.model_types[0], checkpoint, &settings.section(&claimed)?)?
         } else {
-            (known.read_config)(known, checkpoint, settings)?
+            let text = settings.section("text_config")?;
+            (known.read_config)(
+                known.model_types[0],
+                checkpoint,
+                if text.is_empty() { settings } else { &text },
+            )?
         };
-        if !spec.rope.frequencies.iter().chain([&spec.rope.magnitude]).all(|value| value.is_finite()) {
+        let is_finite =
+            |rope: &RopeSpec| rope.frequencies.iter().chain([&rope.magnitude]).all(|x| x.is_finite());
+        if !spec.ropes.iter().all(is_finite) {
             return Err(settings.error("the rope settings give frequencies that are not finite"));
         }
         Ok(spec)

@@ -1,90 +1,123 @@
-//! Pre-norm grouped-query attention over a paged cache.
+//! Grouped-query attention: over every token, a window of them, or an indexer's choice.
 
-use ettin_ops::{Buffer, Cache, CacheShape, CacheType, Mask, Norm, Op, Rope, Source, Target};
+use ettin_ops::{Attend, Buffer, CacheShape, Channels, Entry, Gating, Mask, Norm, Op, Reach, Rope, Source};
 
-use super::Step;
+use super::indexer::Indexer;
+use super::mixer::Mix;
+use super::projection::Projection;
+use super::{Mixer, Ports, Step};
 use crate::loader::Loader;
-use crate::{AttentionSpec, Result, Scratch, State, names};
+use crate::names::Name;
+use crate::names::attention as names;
+use crate::{AttentionSpec, QkvLayout, Result};
 
-impl AttentionSpec {
-    pub(crate) fn scratch(&self) -> [Scratch; 4] {
-        let (query, kv) = (self.query_heads, self.kv_heads);
-        [("query", query), ("key", kv), ("value", kv), ("attended", query)]
-            .map(|(role, heads)| Scratch { role, width: heads * self.head_width })
-    }
-
-    pub(crate) fn state(&self, pages: usize, element: CacheType) -> State {
-        let width = self.head_width;
-        State::Paged(CacheShape {
-            pages,
-            heads: self.kv_heads,
-            key_width: width,
-            value_width: width,
-            element,
-        })
-    }
-}
-
-pub(crate) struct Attention {
-    input: Source,
-    qkv: [Target; 3],
+pub(super) struct Attention {
+    projection: Projection,
+    head_width: usize,
     query_norm: Option<Norm>,
     key_norm: Option<Norm>,
-    head_width: usize,
     rope: Rope,
-    cache: Cache,
-    /// What [`Self::attend`] leaves for [`Self::add_output`].
-    pub attended: Buffer,
-    output: Target,
+    indexer: Option<Indexer>,
+    attend: Attend,
 }
 
 impl Attention {
-    pub fn load(loader: &mut Loader, spec: &AttentionSpec, layer: usize, rope: Rope) -> Result<Self> {
-        let residual = loader.spec.residual();
-        let [query, key, value, attended] = spec.scratch();
-        let total = query.width + key.width + value.width;
-        let fused = |name: names::Name, start| name.of(layer).or_part_of(names::QKV, start, total);
-        let mut head_norm = |name: names::Name| {
-            spec.head_norms.then(|| loader.norm(name.of(layer), spec.head_width)).transpose()
+    pub fn load(loader: &mut Loader, spec: &AttentionSpec, layer: usize, ports: Ports) -> Result<Mixer> {
+        let AttentionSpec { query_heads, head_width, value_width, .. } = *spec;
+        let mut projection = Projection::of(ports.input, loader.spec.hidden_size);
+        let [mut query, key, value] = project(loader, &mut projection, spec, layer)?;
+        let mut gate = None;
+        if spec.gated {
+            let [queries, gates] =
+                projection.split(loader, query, query_heads, [query_heads * head_width; 2]);
+            (query, gate) = (queries, Some(gates));
+        }
+        let rope = loader.ropes[spec.rope];
+        let indexer = spec.indexer.map(|spec| Indexer::of_means(loader, &spec, layer, &mut projection, rope));
+        let indexer = indexer.transpose()?;
+
+        let attended = loader.scratch(query_heads * value_width);
+        let attend = Attend {
+            query,
+            key,
+            value: Some(value),
+            cache: loader.cache(cache_shape(loader, spec)),
+            scale: (head_width as f32).sqrt().recip(),
+            sinks: spec
+                .sinks
+                .then(|| loader.constants(names::SINKS.of(layer), [query_heads, 1]))
+                .transpose()?,
+            value_scale: spec.value_scale.unwrap_or(1.0),
+            mask: indexer.as_ref().map_or(Mask::Causal, Indexer::mask),
+            output: attended,
         };
-        Ok(Self {
-            query_norm: head_norm(names::QUERY_NORM)?,
-            key_norm: head_norm(names::KEY_NORM)?,
-            input: loader.normed(names::ATTENTION_NORM.of(layer), residual)?,
-            qkv: [
-                loader.linear(fused(names::QUERY, 0), residual, query, spec.qkv_bias)?,
-                loader.linear(fused(names::KEY, query.width), residual, key, spec.qkv_bias)?,
-                loader.linear(
-                    fused(names::VALUE, query.width + key.width),
-                    residual,
-                    value,
-                    spec.qkv_bias,
-                )?,
-            ],
-            head_width: spec.head_width,
-            rope,
-            cache: loader.cache(layer),
-            attended: loader.buffer(attended)?,
-            output: Target {
-                accumulate: true,
-                ..loader.linear(names::ATTENTION_OUTPUT.of(layer), attended, residual, spec.output_bias)?
+        let mut head_norm =
+            |name: Name| spec.head_norms.then(|| loader.norm(name.of(layer), head_width)).transpose();
+        let (query_norm, key_norm) = (head_norm(names::QUERY_NORM)?, head_norm(names::KEY_NORM)?);
+        Ok(Mixer {
+            core: Box::new(Self { projection, head_width, query_norm, key_norm, rope, indexer, attend }),
+            mixed: match gate {
+                Some(gate) => Source::Gated { gate, up: attended, gating: Gating::Sigmoid },
+                None => Source::Plain(attended),
             },
+            output: ports.target(
+                loader,
+                names::OUTPUT.of(layer),
+                query_heads * value_width,
+                spec.output_bias,
+            )?,
         })
     }
+}
 
-    /// Everything that needs every row: it stores their keys and values.
-    pub fn attend(&self, step: &mut Step) -> Result<()> {
-        let [query, key, value] = self.qkv.map(|target| target.output);
-        let Self { head_width, rope, cache, attended, .. } = *self;
-        step.project(self.input, &self.qkv)?;
-        step.run(Op::Rotate { rows: query, head_width, norm: self.query_norm, rope })?;
-        step.run(Op::Rotate { rows: key, head_width, norm: self.key_norm, rope })?;
-        let scale = (head_width as f32).sqrt().recip();
-        step.run(Op::Attend { query, key, value, cache, scale, mask: Mask::Causal, output: attended })
+/// Adds the queries, with their gates if they have any, the keys and the values.
+fn project(
+    loader: &mut Loader,
+    projection: &mut Projection,
+    spec: &AttentionSpec,
+    layer: usize,
+) -> Result<[Buffer; 3]> {
+    let AttentionSpec { query_heads, kv_heads, head_width, value_width, layout, .. } = *spec;
+    let stored_value_width = if layout == QkvLayout::PaddedValues { head_width } else { value_width };
+    let query_width = query_heads * head_width * if spec.gated { 2 } else { 1 };
+    let widths = [query_width, kv_heads * head_width, kv_heads * stored_value_width];
+    if let QkvLayout::Sharded(shards) = layout {
+        return projection.add_sharded(loader, names::QKV.of(layer), shards, widths);
     }
+    let parts = Name::or_joined([names::QUERY, names::KEY, names::VALUE], widths, names::QKV);
+    let mut add =
+        |part: usize| projection.add_with_bias(loader, parts[part].of(layer), widths[part], spec.qkv_bias);
+    let [query, key, mut value] = [add(0)?, add(1)?, add(2)?];
+    if stored_value_width != value_width {
+        let channels = Channels { start: 0, len: value_width, stride: stored_value_width };
+        value = projection.extract(loader, value, channels, kv_heads);
+    }
+    Ok([query, key, value])
+}
 
-    /// Projects the attended rows onto the residual.
-    pub fn add_output(&self, step: &mut Step) -> Result<()> {
-        step.project(Source::Plain(self.attended), &[self.output])
+fn cache_shape(loader: &Loader, spec: &AttentionSpec) -> CacheShape {
+    let capacity = loader.capacity;
+    CacheShape {
+        reach: match (spec.window, spec.indexer) {
+            (Some(window), _) => Reach::Ring { slots: capacity.slots, window },
+            (None, Some(_)) => Reach::Indexed { pages: capacity.pages },
+            (None, None) => Reach::Paged { pages: capacity.pages },
+        },
+        heads: spec.kv_heads,
+        key: Entry { width: spec.head_width, element: capacity.key_type },
+        value: Some(Entry { width: spec.value_width, element: capacity.value_type }),
+    }
+}
+
+impl Mix for Attention {
+    fn mix(&self, step: &mut Step) -> Result<()> {
+        let Self { head_width, rope, attend, .. } = *self;
+        self.projection.run(step)?;
+        step.run(Op::Rotate { rows: attend.query, head_width, norm: self.query_norm, rope })?;
+        step.run(Op::Rotate { rows: attend.key, head_width, norm: self.key_norm, rope })?;
+        if let Some(indexer) = &self.indexer {
+            indexer.choose(step)?;
+        }
+        step.run(Op::Attend(attend))
     }
 }

@@ -1,49 +1,39 @@
-//! The two ends of a decoder: the embedding table, and the final norm and head.
+//! The two ends of a decoder: the embedding table and the head.
 
 use ettin_ops::{Buffer, Op, Source, Target, Usage, Weight};
 
 use super::Step;
 use crate::loader::Loader;
-use crate::{ModelSpec, Result, Scratch, names};
-
-impl ModelSpec {
-    pub(crate) fn residual(&self) -> Scratch {
-        Scratch { role: "residual", width: self.hidden_size }
-    }
-
-    pub(crate) fn logits(&self) -> Scratch {
-        Scratch { role: "logits", width: self.vocab_size }
-    }
-}
+use crate::{Result, names};
 
 pub(crate) struct Ends {
     table: Weight,
-    pub residual: Buffer,
-    normed: Source,
+    /// The embeddings go to its buffer, and the head reads it.
+    hidden: Source,
     head: Target,
 }
 
 impl Ends {
-    pub fn load(loader: &mut Loader) -> Result<Self> {
+    pub fn load(loader: &mut Loader, hidden: Source) -> Result<Self> {
         let spec = loader.spec;
+        let (shape, logits) = ([spec.vocab_size, spec.hidden_size], loader.wanted_scratch(spec.vocab_size));
         let usage = if spec.tied_head { Usage::Projection } else { Usage::Lookup };
-        let table = loader.matrix(names::EMBEDDING, spec.vocab_size, spec.hidden_size, usage)?;
+        let table = loader.matrix(names::EMBEDDING, 1, shape, usage)?;
         let head = if spec.tied_head {
-            Target { weight: table, bias: None, output: loader.buffer(spec.logits())?, accumulate: false }
+            Target { weight: table, bias: None, output: logits, accumulate: false }
         } else {
-            loader.linear(names::HEAD, spec.residual(), spec.logits(), false)?
+            loader.linear(names::HEAD, shape, false, logits)?
         };
-        let normed = loader.normed(names::FINAL_NORM, spec.residual())?;
-        Ok(Self { table, residual: loader.buffer(spec.residual())?, normed, head })
+        Ok(Self { table, hidden, head })
     }
 
     pub fn embed(&self, step: &mut Step) -> Result<()> {
-        step.run(Op::Embed { table: self.table, output: self.residual })
+        step.run(Op::Embed { table: self.table, output: self.hidden.buffer() })
     }
 
-    /// Computes the logits of the residual's rows.
+    /// Computes the logits of the hidden states.
     pub fn logits(&self, step: &mut Step) -> Result<Buffer> {
-        step.project(self.normed, &[self.head])?;
+        step.project(self.hidden, &[self.head])?;
         Ok(self.head.output)
     }
 }

@@ -1,15 +1,44 @@
-//! Layers that architectures share. Each declares its scratch and state, loads its weights and runs.
+//! Layers that architectures share. Each asks the loader for its weights, buffers and state, and runs.
 
 mod attention;
+mod delta;
 mod ends;
-mod mlp;
+mod feed_forward;
+mod indexer;
+mod latent;
+mod mixer;
+mod ngrams;
+mod projection;
+mod streams;
 
-pub(crate) use attention::Attention;
 pub(crate) use ends::Ends;
 use ettin_ops::{Batch, Buffer, Device, Op, Source, Target};
-pub(crate) use mlp::Mlp;
+pub(crate) use feed_forward::FeedForward;
+pub(crate) use mixer::Mixer;
+pub(crate) use ngrams::Ngrams;
+pub(crate) use streams::{GatedStreams, MixedStreams, Streams};
 
 use crate::Result;
+use crate::loader::Loader;
+use crate::names::Name;
+
+/// Where a sublayer's hidden states come from and go to.
+#[derive(Clone, Copy)]
+pub(crate) struct Ports {
+    pub input: Source,
+    /// It may be the input's buffer.
+    pub output: Buffer,
+    /// Add to `output` instead of replacing it.
+    pub accumulate: bool,
+}
+
+impl Ports {
+    /// A sublayer's last projection, from `inputs` channels.
+    fn target(&self, loader: &mut Loader, name: Name, inputs: usize, bias: bool) -> Result<Target> {
+        let target = loader.linear(name, [loader.spec.hidden_size, inputs], bias, self.output)?;
+        Ok(Target { accumulate: self.accumulate, ..target })
+    }
+}
 
 /// A device at work on a batch.
 pub(crate) struct Step<'a> {
@@ -28,11 +57,14 @@ impl Step<'_> {
         self.run(Op::Project { source, targets })
     }
 
-    /// Drops the rows that are not wanted from `buffers`.
-    pub fn keep_wanted(&mut self, buffers: &[Buffer]) -> Result<()> {
-        if self.wanted_rows == self.batch.rows().len() {
-            return Ok(());
+    /// Drops the rows that are not wanted from `buffers`, and says whether any are left. After the last
+    /// layer has updated its state, a row matters only if its logits do.
+    pub fn keep_wanted(&mut self, buffers: impl IntoIterator<Item = Buffer>) -> Result<bool> {
+        if (1..self.batch.rows().len()).contains(&self.wanted_rows) {
+            buffers
+                .into_iter()
+                .try_for_each(|buffer| self.run(Op::Select { input: buffer, output: buffer }))?;
         }
-        buffers.iter().try_for_each(|&buffer| self.run(Op::Select { input: buffer, output: buffer }))
+        Ok(self.wanted_rows > 0)
     }
 }

@@ -1,0 +1,91 @@
+//! Buffers and state. What a layer asks for may depend on the spec, but never on the files: each run of
+//! `load` must ask for the same things in the same order.
+
+use ettin_ops::{Buffer, Cache, CacheShape, CacheType, Entry, IndexCache, IndexShape, StateShape};
+
+use super::{Loader, UNLOADED};
+use crate::{IndexerSpec, Scratch, State};
+
+/// What a network needs besides its weights.
+#[derive(Debug, Default)]
+pub(crate) struct Needs {
+    pub buffers: Vec<Scratch>,
+    pub states: Vec<State>,
+    /// The f32 values that the host prepares for each row of a step.
+    pub host_width: usize,
+}
+
+impl Loader<'_> {
+    /// A buffer for a step's rows. It is the caller's until the enclosing [`Self::scoped`] ends.
+    pub fn scratch(&mut self, width: usize) -> Buffer {
+        self.claim(Scratch { width, wanted_only: false })
+    }
+
+    /// A buffer for a step's wanted rows.
+    pub fn wanted_scratch(&mut self, width: usize) -> Buffer {
+        self.claim(Scratch { width, wanted_only: true })
+    }
+
+    fn claim(&mut self, scratch: Scratch) -> Buffer {
+        let buffers = &mut self.needs.buffers;
+        let free = (0..buffers.len()).find(|&index| buffers[index] == scratch && !self.in_use[index]);
+        let index = free.unwrap_or_else(|| {
+            buffers.push(scratch);
+            self.in_use.push(false);
+            buffers.len() - 1
+        });
+        self.in_use[index] = true;
+        self.handle(index)
+    }
+
+    fn handle(&self, index: usize) -> Buffer {
+        self.destination.as_ref().map_or(Buffer(index), |to| to.buffers[index])
+    }
+
+    /// Gives up a buffer early. Whatever claims it next must run after its last reader.
+    pub fn release(&mut self, buffer: Buffer) {
+        if let Some(index) = (0..self.in_use.len()).find(|&index| self.handle(index) == buffer) {
+            self.in_use[index] = false;
+        }
+    }
+
+    /// Loads a sublayer, whose buffers are free for any other once it has run.
+    pub fn scoped<T>(&mut self, load: impl FnOnce(&mut Self) -> T) -> T {
+        let mut before = self.in_use.clone();
+        let loaded = load(self);
+        before.resize(self.in_use.len(), false);
+        self.in_use = before;
+        loaded
+    }
+
+    /// Room on the host for `width` values for each row of a step.
+    pub fn host_rows(&mut self, width: usize) -> Vec<f32> {
+        self.needs.host_width += width;
+        Vec::with_capacity(self.destination.as_ref().map_or(0, |to| to.step_rows * width))
+    }
+
+    fn declare(&mut self, state: State) -> usize {
+        self.needs.states.push(state);
+        self.destination.as_ref().map_or(UNLOADED, |to| to.states[self.needs.states.len() - 1])
+    }
+
+    pub fn cache(&mut self, shape: CacheShape) -> Cache {
+        Cache(self.declare(State::Cache(shape)))
+    }
+
+    /// Rounding in an indexer's keys changes what is read, so they are never quantized.
+    pub fn index_cache(&mut self, spec: &IndexerSpec) -> IndexCache {
+        let element = if self.capacity.key_type == CacheType::F32 { CacheType::F32 } else { CacheType::F16 };
+        IndexCache(self.declare(State::Index(IndexShape {
+            pages: self.capacity.pages,
+            slots: self.capacity.slots,
+            group_len: spec.group_len,
+            key: Entry { width: spec.head_width, element },
+        })))
+    }
+
+    /// `len` values for each sequence.
+    pub fn recurrent_state(&mut self, len: usize) -> ettin_ops::State {
+        ettin_ops::State(self.declare(State::Recurrent(StateShape { slots: self.capacity.slots, len })))
+    }
+}

@@ -1,0 +1,88 @@
+//! Gives layers their weights, buffers and state. An architecture's `load` runs three times: on the spec
+//! alone, to learn what it needs; with the files, to check every name and shape; and with a device.
+
+mod memory;
+mod weights;
+
+use ettin_formats::Checkpoint;
+use ettin_ops::{Buffer, Device, Rope};
+pub(crate) use memory::Needs;
+
+use crate::architectures::{Architecture, Network};
+use crate::plan::Capacity;
+use crate::tensors::Tensors;
+use crate::{MemoryPlan, ModelSpec, Result, State, TensorBytes};
+
+/// The handle given out without a device. No device ever sees it.
+const UNLOADED: usize = usize::MAX;
+
+/// A device, and its handles for the plan's buffers and states, in their order.
+struct Destination<'a> {
+    device: &'a mut dyn Device,
+    step_rows: usize,
+    buffers: Vec<Buffer>,
+    states: Vec<usize>,
+}
+
+pub(crate) struct Loader<'a> {
+    pub spec: &'a ModelSpec,
+    pub capacity: Capacity,
+    /// The spec's rotary embeddings.
+    pub ropes: Vec<Rope>,
+    needs: Needs,
+    /// For each buffer that is needed, whether a layer is using it.
+    in_use: Vec<bool>,
+    tensors: Option<Tensors<'a>>,
+    destination: Option<Destination<'a>>,
+}
+
+impl<'a> Loader<'a> {
+    fn new(spec: &'a ModelSpec, capacity: Capacity) -> Self {
+        let (ropes, needs) = (vec![Rope(UNLOADED); spec.ropes.len()], Needs::default());
+        Self { spec, capacity, ropes, needs, in_use: Vec::new(), tensors: None, destination: None }
+    }
+
+    /// The buffers and states that the layers of `spec` ask for.
+    pub fn needs(spec: &'a ModelSpec, capacity: Capacity) -> Result<Needs> {
+        let mut loader = Self::new(spec, capacity);
+        (Architecture::of(spec)?.load)(&mut loader)?;
+        Ok(loader.needs)
+    }
+
+    /// Finds a place for every tensor, and returns the number of weights and their sizes.
+    pub fn check(checkpoint: &'a Checkpoint, spec: &'a ModelSpec) -> Result<(usize, TensorBytes)> {
+        let architecture = Architecture::of(spec)?;
+        let tensors = Some(Tensors::new(checkpoint, false));
+        let mut loader = Self { tensors, ..Self::new(spec, Capacity::NONE) };
+        (architecture.load)(&mut loader)?;
+        let mut tensors = loader.tensors.expect("the tensors that the loader was given");
+        tensors.settle(architecture, spec)?;
+        Ok((tensors.parameters, tensors.bytes))
+    }
+
+    /// Allocates the plan first, so that a context that is too large fails before the weights are read.
+    pub fn load(
+        checkpoint: &'a Checkpoint,
+        spec: &'a ModelSpec,
+        plan: &MemoryPlan,
+        device: &'a mut dyn Device,
+    ) -> Result<Box<dyn Network>> {
+        let states = plan.states.iter().map(|&state| {
+            Ok(match state {
+                State::Cache(shape) => device.alloc_cache(shape)?.0,
+                State::Index(shape) => device.alloc_index(shape)?.0,
+                State::Recurrent(shape) => device.alloc_state(shape)?.0,
+            })
+        });
+        let states = states.collect::<Result<_>>()?;
+        let buffers = plan.buffers.iter().map(|&(scratch, rows)| device.alloc_buffer(rows, scratch.width));
+        let buffers = buffers.collect::<Result<_, _>>()?;
+        let ropes = spec.ropes.iter().map(|rope| device.load_rope(rope)).collect::<Result<_, _>>()?;
+        (Architecture::of(spec)?.load)(&mut Self {
+            ropes,
+            tensors: Some(Tensors::new(checkpoint, true)),
+            destination: Some(Destination { device, step_rows: plan.step_rows, buffers, states }),
+            ..Self::new(spec, plan.capacity)
+        })
+    }
+}

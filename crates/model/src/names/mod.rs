@@ -1,0 +1,102 @@
+//! Canonical weights, and their names in transformers' checkpoints and in GGUF files.
+
+mod catalogue;
+
+use std::ops::Range;
+
+pub(crate) use catalogue::*;
+use ettin_formats::Checkpoint;
+
+/// A name in a folder and in a GGUF. It is empty where that kind of file has no such thing.
+#[derive(Clone, Copy, Debug)]
+struct Spelling {
+    folder: &'static str,
+    gguf: &'static str,
+}
+
+/// A module, without the suffix (`.weight`, `.bias`, `.trellis`) of its tensors. What is neither a matrix
+/// nor a norm is named in full.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Name {
+    own: Spelling,
+    layer: Option<usize>,
+    /// Modules that may hold this one's rows, each with the first of them and all its own rows.
+    fusions: [Option<(Spelling, usize, usize)>; 2],
+}
+
+const fn name(folder: &'static str, gguf: &'static str) -> Name {
+    Name { own: Spelling { folder, gguf }, layer: None, fusions: [None; 2] }
+}
+
+/// Where a module's rows lie.
+pub(crate) struct Place {
+    pub module: String,
+    /// The first of them.
+    pub start: usize,
+    /// All the rows of the module that holds them.
+    pub total: usize,
+}
+
+impl Name {
+    /// This module of a decoder layer.
+    pub fn of(self, layer: usize) -> Self {
+        Self { layer: Some(layer), ..self }
+    }
+
+    /// This module, which a file may store from row `start` of the `total` rows of `whole`.
+    pub fn or_part_of(self, whole: Name, start: usize, total: usize) -> Self {
+        Self { fusions: [Some((whole.own, start, total)), self.fusions[0]], ..self }
+    }
+
+    /// `parts` of these `widths`, which a file may join in this order as `whole`.
+    pub fn or_joined<const N: usize>(parts: [Name; N], widths: [usize; N], whole: Name) -> [Name; N] {
+        std::array::from_fn(|index| {
+            parts[index].or_part_of(whole, widths[..index].iter().sum(), widths.iter().sum())
+        })
+    }
+
+    /// The places in which `checkpoint` could hold this module's `rows` rows, the most usual first.
+    pub fn places(self, checkpoint: &Checkpoint, rows: usize) -> impl Iterator<Item = Place> {
+        let is_gguf = checkpoint.gguf().is_some();
+        let all = [(self.own, 0, rows)].into_iter().chain(self.fusions.into_iter().rev().flatten());
+        all.filter(move |(own, ..)| !if is_gguf { own.gguf } else { own.folder }.is_empty()).map(
+            move |(own, start, total)| Place {
+                module: Self { own, ..self }.within(checkpoint),
+                start,
+                total,
+            },
+        )
+    }
+
+    /// The name as `checkpoint` spells it.
+    pub fn within(self, checkpoint: &Checkpoint) -> String {
+        let is_gguf = checkpoint.gguf().is_some();
+        let module = if is_gguf { self.own.gguf } else { self.own.folder };
+        match self.layer {
+            Some(layer) => format!("{}{module}", layer_prefix(checkpoint, layer)),
+            None if is_gguf || module == HEAD.own.folder => module.to_owned(),
+            None => format!("{}{module}", text_prefix(checkpoint)),
+        }
+    }
+}
+
+/// How the names of a decoder layer's tensors start.
+pub(crate) fn layer_prefix(checkpoint: &Checkpoint, layer: usize) -> String {
+    match checkpoint.gguf() {
+        Some(_) => format!("blk.{layer}."),
+        None => format!("{}layers.{layer}.", text_prefix(checkpoint)),
+    }
+}
+
+/// A folder keeps the language model a level deeper if it was saved beside a vision tower.
+fn text_prefix(checkpoint: &Checkpoint) -> &'static str {
+    const NESTED: &str = "model.language_model.";
+    if starting_with(checkpoint, NESTED).is_empty() { "model." } else { NESTED }
+}
+
+/// The indices of the tensors whose names start with `prefix`.
+pub(crate) fn starting_with(checkpoint: &Checkpoint, prefix: &str) -> Range<usize> {
+    let tensors = checkpoint.tensors();
+    let start = tensors.partition_point(|tensor| tensor.name.as_str() < prefix);
+    start..start + tensors[start..].partition_point(|tensor| tensor.name.starts_with(prefix))
+}
