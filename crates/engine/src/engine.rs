@@ -9,6 +9,13 @@ use ettin_ops::Phase;
 use crate::sampler::Sampler;
 use crate::{Event, Finish, Outcome, Request, Result, Sampling, Sequence, Wanted};
 
+/// How far before a prompt's end its snapshot is. In a chat's next turn, templates often rewrite the
+/// opening of the last reply, such as an empty reasoning block.
+const SNAPSHOT_MARGIN_TOKENS: usize = 8;
+
+/// A snapshot costs the prompt one more step, so it must keep this many more tokens than the last.
+const MIN_SNAPSHOT_GAIN_TOKENS: usize = 32;
+
 /// A model that answers requests, blocking, one at a time.
 pub struct Engine {
     sequence: Sequence,
@@ -50,8 +57,8 @@ impl Engine {
 
         let started = Instant::now();
         // The last token is always computed, for its logits.
-        let cached_tokens = self.sequence.reusable_len(&prompt[..prompt.len() - 1]);
-        self.sequence.truncate(cached_tokens);
+        self.sequence.rewind_to_share(&prompt[..prompt.len() - 1]);
+        let cached_tokens = self.sequence.tokens().len();
         let prefill = self.prefill(prompt, &mut on_event)?;
         let prefilled = Instant::now();
         let (finish, generated_tokens) = match prefill {
@@ -75,10 +82,19 @@ impl Engine {
         on_event: &mut impl FnMut(Event) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
         let total = prompt.len();
-        let mut rest = &prompt[self.sequence.tokens().len()..];
-        while !rest.is_empty() {
-            self.sampler.load(self.sequence.prefill_chunk(&mut rest)?);
-            if on_event(Event::Prefill { done: total - rest.len(), total }).is_break() {
+        let snapshot_len = total.saturating_sub(SNAPSHOT_MARGIN_TOKENS);
+        let wants_snapshot = self.sequence.snapshot_gain(snapshot_len) >= MIN_SNAPSHOT_GAIN_TOKENS;
+        let mut done = self.sequence.tokens().len();
+        while done < total {
+            if wants_snapshot && done == snapshot_len {
+                self.sequence.snapshot()?;
+            }
+            let stop = if wants_snapshot && done < snapshot_len { snapshot_len } else { total };
+            let chunk = &prompt[done..stop.min(done + self.sequence.model().plan().step_rows)];
+            done += chunk.len();
+            let wanted = if done == total { Wanted::Last } else { Wanted::None };
+            self.sampler.load(self.sequence.step(chunk, Phase::Prefill, wanted)?);
+            if on_event(Event::Prefill { done, total }).is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }

@@ -2,6 +2,7 @@
 
 mod engine;
 mod error;
+mod history;
 mod request;
 mod sampler;
 mod sampling;

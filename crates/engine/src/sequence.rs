@@ -1,9 +1,13 @@
 //! One sequence's tokens and pages on a model.
 
 use ettin_model::Model;
-use ettin_ops::{Batch, PAGE_TOKENS, Phase, Row};
+use ettin_ops::{Batch, PAGE_TOKENS, Past, Phase, Row};
 
+use crate::history::History;
 use crate::{Error, Result};
+
+const LIVE_SLOT: usize = 0;
+const SNAPSHOT_SLOT: usize = 1;
 
 /// The rows of a step whose logits are computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,20 +25,17 @@ pub struct Sequence {
     model: Model,
     batch: Batch,
     pages: Vec<u32>,
-    tokens: Vec<u32>,
-    /// The leading tokens whose cached rows equal those of a cold prefill.
-    prefilled_len: usize,
+    history: History,
 }
 
 impl Sequence {
-    /// An empty sequence that owns all of the model's pages.
+    /// An empty sequence that owns all of the model's pages and slots.
     pub fn new(model: Model) -> Self {
         let plan = model.plan();
         Self {
-            batch: Batch::with_capacity(plan.step_rows, plan.pages),
-            pages: (0..plan.pages as u32).collect(),
-            tokens: Vec::with_capacity(plan.context_len),
-            prefilled_len: 0,
+            batch: Batch::with_capacity(plan.step_rows, plan.capacity.pages),
+            pages: (0..plan.capacity.pages as u32).collect(),
+            history: History::new(plan.context_len, plan.uses_slots()),
             model,
         }
     }
@@ -46,19 +47,38 @@ impl Sequence {
 
     /// The tokens in the cache.
     pub fn tokens(&self) -> &[u32] {
-        &self.tokens
+        self.history.tokens()
     }
 
-    /// Forgets all but the first `len` tokens.
-    pub fn truncate(&mut self, len: usize) {
-        self.tokens.truncate(len);
-        self.prefilled_len = self.prefilled_len.min(len);
+    /// Forgets all but the first `len` tokens. Rings and recurrent state cannot be cut, so a model that
+    /// has any goes further back: to its snapshot, or else to the start.
+    pub fn rewind(&mut self, len: usize) {
+        self.history.rewind(len);
     }
 
-    /// How many leading tokens of `prompt` are cached exactly as a cold prefill would leave them.
-    /// Generated rows are not: their phase may have picked other arithmetic.
-    pub(crate) fn reusable_len(&self, prompt: &[u32]) -> usize {
-        self.tokens[..self.prefilled_len].iter().zip(prompt).take_while(|(old, new)| old == new).count()
+    /// Keeps as much of the start of `prompt` as is cached exactly as a cold prefill would leave it.
+    pub(crate) fn rewind_to_share(&mut self, prompt: &[u32]) {
+        self.rewind(self.history.shared_len(prompt));
+    }
+
+    /// The tokens that a snapshot at `len` would keep beyond the present one.
+    pub(crate) fn snapshot_gain(&self, len: usize) -> usize {
+        let plan = self.model.plan();
+        let takes_snapshots = plan.uses_slots() && plan.capacity.slots > SNAPSHOT_SLOT;
+        if takes_snapshots { len.saturating_sub(self.history.snapshot_len) } else { 0 }
+    }
+
+    /// Lets [`Self::rewind`] return to this point, in place of the last such point. It does nothing if the
+    /// model needs no snapshots, or its plan has no slot for one.
+    pub fn snapshot(&mut self) -> Result<()> {
+        let len = self.tokens().len();
+        if self.snapshot_gain(len) > 0 {
+            // A copy that fails leaves neither the old snapshot nor the new.
+            self.history.snapshot_len = 0;
+            self.model.copy_slot(LIVE_SLOT, SNAPSHOT_SLOT)?;
+            self.history.snapshot_len = len;
+        }
+        Ok(())
     }
 
     pub(crate) fn check(&self, tokens: &[u32], needed: usize) -> Result<()> {
@@ -66,9 +86,9 @@ impl Sequence {
     }
 
     /// Appends `tokens` in one step, and lends the wanted rows' logits. The model's plan bounds the
-    /// number of rows and of wanted rows.
+    /// number of rows and of wanted rows. If the model fails, the sequence may be left rewound.
     pub fn step(&mut self, tokens: &[u32], phase: Phase, wanted: Wanted) -> Result<&[f32]> {
-        let (start, end) = (self.tokens.len(), self.tokens.len() + tokens.len());
+        let (start, end) = (self.tokens().len(), self.tokens().len() + tokens.len());
         self.check(tokens, end)?;
         let first_wanted = match wanted {
             Wanted::None => end,
@@ -76,22 +96,20 @@ impl Sequence {
             Wanted::All => start,
         };
         let rows = tokens.iter().zip(start..).map(|(&token, at)| Row::token(token, at, at >= first_wanted));
+        let pages = &self.pages[..end.div_ceil(PAGE_TOKENS)];
         self.batch.clear();
-        self.batch.push_run(phase, start, &self.pages[..end.div_ceil(PAGE_TOKENS)], rows);
-        let logits = self.model.forward(&self.batch)?;
-        self.tokens.extend_from_slice(tokens);
-        if phase == Phase::Prefill && self.prefilled_len == start {
-            self.prefilled_len = end;
+        self.batch.push_run(
+            phase,
+            Past { len: start, slot: LIVE_SLOT, pages, tokens: self.history.tokens() },
+            rows,
+        );
+        if self.history.must_restore {
+            self.model.copy_slot(SNAPSHOT_SLOT, LIVE_SLOT)?;
+            self.history.must_restore = false;
         }
+        let logits = self.model.forward(&self.batch).inspect_err(|_| self.history.distrust_slot())?;
+        self.history.push(tokens, phase);
         Ok(logits)
-    }
-
-    /// Prefills the next chunk of `rest`, and takes it off. The last chunk lends the logits of its last
-    /// row, and the others none.
-    pub fn prefill_chunk(&mut self, rest: &mut &[u32]) -> Result<&[f32]> {
-        let (chunk, tail) = rest.split_at(rest.len().min(self.model.plan().step_rows));
-        *rest = tail;
-        self.step(chunk, Phase::Prefill, if tail.is_empty() { Wanted::Last } else { Wanted::None })
     }
 }
 

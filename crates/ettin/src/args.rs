@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, ValueEnum};
-use ettin_model::{MAX_CONTEXT_LEN, Options};
+use ettin_model::{MAX_CONTEXT_LEN, ModelSpec, Options};
+use ettin_ops::CacheType;
 
 const MAX_STEP_ROWS: usize = 65536;
 
@@ -54,20 +55,57 @@ pub struct ComputeArgs {
     /// What computes
     #[arg(long, value_enum, default_value = "auto")]
     pub device: DeviceKind,
-    /// Tokens of context; 0 is the model's own limit
-    #[arg(short, long, value_name = "N", value_parser = between(0, MAX_CONTEXT_LEN))]
-    pub ctx_size: Option<usize>,
-    /// Prompt tokens computed at once; also spelled -ub [default: 512, or fewer for a wide model]
-    #[arg(long, value_name = "N", value_parser = between(1, MAX_STEP_ROWS))]
-    pub ubatch_size: Option<usize>,
+    #[command(flatten)]
+    pub memory: MemoryArgs,
 }
 
-impl ComputeArgs {
-    /// The memory that these arguments ask for. Without `-c` the context is `default_len`, or else the
-    /// model's.
-    pub fn options(&self, default_len: Option<usize>) -> Options {
-        let context_len = self.ctx_size.or(default_len).filter(|&len| len > 0);
-        Options { context_len, step_rows: self.ubatch_size, ..Options::default() }
+/// The storage types of a cache, under llama.cpp's names.
+pub const CACHE_TYPES: [(&str, CacheType); 4] =
+    [("f32", CacheType::F32), ("f16", CacheType::F16), ("q8_0", CacheType::Q8_0), ("q4_0", CacheType::Q4_0)];
+
+fn cache_type() -> impl TypedValueParser<Value = CacheType> {
+    PossibleValuesParser::new(CACHE_TYPES.map(|(name, _)| name)).map(|text| {
+        CACHE_TYPES.into_iter().find(|&(name, _)| name == text).expect("one of the possible values").1
+    })
+}
+
+fn gibibytes(text: &str) -> Result<usize, &'static str> {
+    let count = text.parse::<f64>().ok().filter(|count| *count > 0.0 && count.is_finite());
+    count.map(|count| (count * f64::from(1 << 30)) as usize).ok_or("give a number of GiB, such as 110 or 0.5")
+}
+
+/// What decides a model's memory.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Compute")]
+pub struct MemoryArgs {
+    /// Tokens of context; 0 is the model's own limit [default: the most that fits, up to that limit]
+    #[arg(short, long, value_name = "N", value_parser = between(0, MAX_CONTEXT_LEN))]
+    pub ctx_size: Option<usize>,
+    /// Prompt tokens computed at once; also spelled -ub [default: up to 512, or 2048 with experts]
+    #[arg(long, value_name = "N", value_parser = between(1, MAX_STEP_ROWS))]
+    pub ubatch_size: Option<usize>,
+    /// The type of cached keys and latents; also spelled -ctk [default: f16]
+    #[arg(long, value_name = "TYPE", value_parser = cache_type())]
+    pub cache_type_k: Option<CacheType>,
+    /// The type of cached values; also spelled -ctv [default: f16]
+    #[arg(long, value_name = "TYPE", value_parser = cache_type())]
+    pub cache_type_v: Option<CacheType>,
+    /// The most memory to plan for [default: what is available, less a reserve]
+    #[arg(long, value_name = "GIB", value_parser = gibibytes)]
+    pub memory: Option<usize>,
+}
+
+impl MemoryArgs {
+    /// `defaults`, with what these arguments change for the model `spec`.
+    pub fn over(&self, defaults: Options, spec: &ModelSpec) -> Options {
+        let context_len = self.ctx_size.map(|len| if len == 0 { spec.context_len } else { len });
+        Options {
+            context_len: context_len.or(defaults.context_len),
+            step_rows: self.ubatch_size,
+            key_type: self.cache_type_k.unwrap_or(defaults.key_type),
+            value_type: self.cache_type_v.unwrap_or(defaults.value_type),
+            ..defaults
+        }
     }
 }
 

@@ -1,15 +1,17 @@
 //! From arguments to a loaded model: the one path that every command takes.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use ettin_engine::{Engine, Sampling};
 use ettin_formats::Checkpoint;
 use ettin_model::{Blueprint, Model, Options};
 use ettin_ops::{Device, Precision};
 
 use crate::args::{DeviceKind, EngineArgs, ModelArgs};
-use crate::report::{self, count, size};
+use crate::memory::{self, Guard};
+use crate::report::{self, count};
 
 impl ModelArgs {
     /// The model as the user named it.
@@ -40,10 +42,14 @@ impl ModelArgs {
             })?,
         };
         let checkpoint = Checkpoint::open(path)?;
-        if let Some(overlay) = checkpoint.overlays().first() {
-            let (file, count) = (overlay.file.display(), checkpoint.overlays().len());
+        let overlays = checkpoint.overlays();
+        let files: BTreeSet<_> = overlays.iter().filter_map(|overlay| overlay.file.file_name()).collect();
+        if !files.is_empty() {
+            let names: Vec<_> = files.iter().map(|name| name.to_string_lossy()).collect();
+            let tensors = overlays.chunk_by(|a, b| a.name == b.name).count();
             report::note(format_args!(
-                "overlays such as {file} replace {count} tensors; ettin inspect lists them"
+                "overlay: {tensors} tensors of earlier files are replaced from {}; ettin inspect lists them",
+                names.join(", ")
             ));
         }
         Ok(checkpoint)
@@ -69,25 +75,36 @@ impl EngineArgs {
         let blueprint = Blueprint::new(&checkpoint)?;
         let defaults = Sampling::of_model(&checkpoint)?;
         let prepared = prepare(&checkpoint)?;
-        let model = model(&blueprint, &self.compute.options(None), device)?;
-        Ok((Engine::new(model, defaults), prepared))
+        let guard = Guard::new(&self.compute.memory, self.threads);
+        let options = self.compute.memory.over(chat_options(), blueprint.spec());
+        let options = guard.fit(&blueprint, options).with_context(|| self.model.name())?;
+        Ok((Engine::new(model(&blueprint, &options, &guard, device)?, defaults), prepared))
     }
 }
 
-/// Loads a checked model onto a device, and logs what it takes.
-pub fn model(blueprint: &Blueprint, options: &Options, device: Box<dyn Device>) -> Result<Model> {
+/// What `serve` and `run` plan for: a snapshot lets the next turn of a chat reuse the last prompt.
+pub fn chat_options() -> Options {
+    Options { snapshots: 1, ..Options::default() }
+}
+
+/// Loads a checked model onto a device with the options that `guard` fitted, and logs what it takes.
+pub fn model(
+    blueprint: &Blueprint,
+    options: &Options,
+    guard: &Guard,
+    device: Box<dyn Device>,
+) -> Result<Model> {
     let (started, device_name) = (Instant::now(), device.describe());
     let model = Model::load(blueprint, options, device)?;
     let (spec, plan) = (model.spec(), model.plan());
     report::note(format_args!(
-        "loaded {} ({} parameters, {}) in {:.1} s on {device_name}; {} tokens of context take up to {}",
+        "loaded {} ({} parameters) in {:.1} s on {device_name}, with {} tokens of context",
         spec.architecture,
         count(blueprint.parameters()),
-        size(plan.weight_bytes),
         started.elapsed().as_secs_f32(),
         plan.context_len,
-        size(plan.state_bytes().saturating_add(plan.buffer_bytes())),
     ));
+    report::note(format_args!("memory: budget {}; plan {}", guard.budget(), memory::describe(plan)));
     if plan.context_len > spec.context_len {
         report::note(format_args!("warning: the model was made for at most {} tokens", spec.context_len));
     }

@@ -1,9 +1,11 @@
 //! The `ettin` command line.
 
 mod args;
+mod available;
 mod commands;
 mod generation;
 mod load;
+mod memory;
 mod report;
 
 use std::ffi::OsString;
@@ -13,11 +15,13 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
 /// llama.cpp's options of one dash and several letters, which clap would read as bundles.
-const SINGLE_DASH: [(&str, &str); 5] = [
+const SINGLE_DASH: [(&str, &str); 7] = [
     ("-hf", "--hf-repo"),
     ("-hfr", "--hf-repo"),
     ("-hff", "--hf-file"),
     ("-ub", "--ubatch-size"),
+    ("-ctk", "--cache-type-k"),
+    ("-ctv", "--cache-type-v"),
     ("-sys", "--system-prompt"),
 ];
 

@@ -1,9 +1,12 @@
 //! Architectures, written once for every weight format and device. Internal to ettin.
 //!
 //! [`ModelSpec::read`] interprets a checkpoint's settings, [`Blueprint::new`] checks its tensors against
-//! them, [`MemoryPlan::new`] sizes every allocation and [`Model::load`] makes them on a device.
+//! them, [`MemoryPlan::new`] sizes every allocation, [`fit`] brings them within a budget and
+//! [`Model::load`] makes them on a device.
 
 mod architectures;
+mod budget;
+mod drafter;
 mod error;
 mod layers;
 mod loader;
@@ -15,6 +18,8 @@ mod settings;
 mod spec;
 mod tensors;
 
+pub use budget::{Fit, Limit, LimitKind, Shortfall, fit};
+pub use drafter::Drafters;
 pub use error::{Error, Result};
 pub use model::{Blueprint, Model};
 pub use plan::{Capacity, MAX_CONTEXT_LEN, MemoryPlan, Options, Scratch, State};

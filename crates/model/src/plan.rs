@@ -3,7 +3,7 @@
 use ettin_ops::{CacheShape, CacheType, IndexShape, PAGE_TOKENS, StateShape};
 
 use crate::loader::Loader;
-use crate::{Error, ModelSpec, Result, TensorBytes};
+use crate::{Drafters, Error, FeedForwardSpec, ModelSpec, Result, TensorBytes};
 
 /// The longest context. Beyond it, f32 cannot tell positions apart.
 pub const MAX_CONTEXT_LEN: usize = 1 << 24;
@@ -16,6 +16,9 @@ const EXPERT_STEP_ROWS: usize = 2048;
 
 /// A wide dense model takes fewer rows in a step, so that its activations stay under this size.
 const ACTIVATION_BYTES: usize = 64 << 20;
+
+/// Rows that a device prepares at once for a projection or for its experts.
+const WORKING_ROWS: usize = 512;
 
 /// What a user or a command chooses about memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +37,10 @@ pub struct Options {
     pub key_type: CacheType,
     /// The storage type of values.
     pub value_type: CacheType,
+    /// Drafters to leave room for.
+    pub drafters: Drafters,
+    /// What the process holds besides the model, such as its code and the tokenizer.
+    pub process_bytes: usize,
 }
 
 impl Default for Options {
@@ -46,6 +53,8 @@ impl Default for Options {
             wanted_rows: 1,
             key_type: CacheType::F16,
             value_type: CacheType::F16,
+            drafters: Drafters::default(),
+            process_bytes: 0,
         }
     }
 }
@@ -123,6 +132,12 @@ pub struct MemoryPlan {
     pub host_bytes: usize,
     /// The layers' states, in order.
     pub states: Vec<State>,
+    /// What a device uses within the operations of a full step.
+    pub working_bytes: usize,
+    /// The drafters' weights and full caches.
+    pub drafter_bytes: usize,
+    /// See [`Options::process_bytes`].
+    pub process_bytes: usize,
 }
 
 impl MemoryPlan {
@@ -142,6 +157,7 @@ impl MemoryPlan {
         let needs = Loader::needs(spec, capacity)?;
 
         let row_widths = needs.buffers.iter().filter(|buffer| !buffer.wanted_only).map(|buffer| buffer.width);
+        let widest = row_widths.clone().max().unwrap_or(0);
         let row_bytes = row_widths.sum::<usize>() * size_of::<f32>();
         let step_rows = options.step_rows.unwrap_or_else(|| default_step_rows(spec, row_bytes));
         let step_rows = step_rows.min(context_len * options.sequences).max(1);
@@ -154,6 +170,9 @@ impl MemoryPlan {
             step_rows,
             wanted_rows,
             tensors,
+            working_bytes: working_bytes(spec, widest, step_rows),
+            drafter_bytes: options.drafters.bytes(spec, capacity)?,
+            process_bytes: options.process_bytes,
             buffers: needs.buffers.into_iter().map(with_rows).collect(),
             host_bytes: needs.host_width * step_rows * size_of::<f32>(),
             states: needs.states,
@@ -171,10 +190,30 @@ impl MemoryPlan {
         self.states.iter().map(State::bytes).fold(0, usize::saturating_add)
     }
 
+    /// Everything that is resident with the context full. Tables that stay in their files are not.
+    pub fn total_bytes(&self) -> usize {
+        let step_bytes = self.buffer_bytes() + self.working_bytes;
+        let parts =
+            [self.tensors.resident, self.state_bytes(), step_bytes, self.drafter_bytes, self.process_bytes];
+        parts.into_iter().fold(0, usize::saturating_add)
+    }
+
     /// Whether a sequence has state that cannot be cut back, so that going back takes a snapshot.
     pub fn uses_slots(&self) -> bool {
         self.states.iter().any(State::uses_slots)
     }
+}
+
+/// A projection's input, narrowed to two bytes or fewer; and the experts' input and results, in f32.
+fn working_bytes(spec: &ModelSpec, widest: usize, step_rows: usize) -> usize {
+    let expert_values = spec.layers.iter().map(|layer| match layer.feed_forward {
+        FeedForwardSpec::Dense(_) => 0,
+        FeedForwardSpec::Experts(experts) => {
+            let routed_rows = WORKING_ROWS.min(step_rows * experts.chosen);
+            step_rows * spec.hidden_size + routed_rows * (2 * experts.width + spec.hidden_size)
+        }
+    });
+    WORKING_ROWS.min(step_rows) * widest * 2 + expert_values.max().unwrap_or(0) * size_of::<f32>()
 }
 
 /// Whole pages where possible, which also suits the kernels' tiles.

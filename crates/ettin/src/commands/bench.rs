@@ -3,15 +3,16 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use ettin_engine::{Sequence, Wanted};
-use ettin_model::{Blueprint, MAX_CONTEXT_LEN};
+use ettin_model::{Blueprint, MAX_CONTEXT_LEN, Options};
 use ettin_ops::{Phase, Precision};
 use serde::Serialize;
 
 use crate::args::{ComputeArgs, ModelArgs, between, thread_count};
 use crate::load;
+use crate::memory::Guard;
 use crate::report::{count, size};
 
 #[derive(clap::Args)]
@@ -97,25 +98,30 @@ pub fn run(args: Args) -> Result<()> {
         let cpu_info = device.describe();
         let checkpoint = args.model.open()?;
         let blueprint = Blueprint::new(&checkpoint)?;
-        let options = args.compute.options(longest);
+        let guard = Guard::new(&args.compute.memory, Some(n_threads));
+        let snapshots = usize::from(tests.iter().any(|test| test.n_depth > 0));
+        let defaults = Options { context_len: longest, snapshots, ..Options::default() };
+        let options = args.compute.memory.over(defaults, blueprint.spec());
+        let options = guard.fit(&blueprint, options).with_context(|| args.model.name())?;
         let plan = blueprint.plan(&options)?;
         ensure!(
             Some(plan.context_len) >= longest,
             "the tests do not fit -c {}; leave it out",
             plan.context_len
         );
-        let bits = 8.0 * plan.weight_bytes as f64 / blueprint.parameters() as f64;
+        let model_size = plan.tensors.resident + plan.tensors.embedding + plan.tensors.ngram_table;
+        let bits = 8.0 * model_size as f64 / blueprint.parameters() as f64;
         let setup = Setup {
             cpu_info,
             backends: "CPU",
             model_filename: args.model.name(),
             model_type: format!("{} {bits:.2} bpw", blueprint.spec().architecture),
-            model_size: plan.weight_bytes,
+            model_size,
             model_n_params: blueprint.parameters(),
             n_ubatch: plan.step_rows,
             n_threads,
         };
-        let mut sequence = Sequence::new(load::model(&blueprint, &options, device)?);
+        let mut sequence = Sequence::new(load::model(&blueprint, &options, &guard, device)?);
         for &test in &tests {
             let record = Record::new(&setup, test, &test.measure(&mut sequence, args.repetitions)?);
             if args.output == Format::Md {
@@ -157,12 +163,13 @@ impl Test {
         let mut rng = fastrand::Rng::with_seed(0);
         let mut random = |len: usize| (0..len).map(|_| rng.u32(..vocab_size)).collect::<Vec<_>>();
         // What an earlier test left in the cache serves as depth.
-        sequence.truncate(self.n_depth);
+        sequence.rewind(self.n_depth);
         feed(sequence, &random(self.n_depth - sequence.tokens().len()), &[])?;
+        sequence.snapshot()?;
         feed(sequence, &random(self.n_prompt), &random(self.n_gen.min(1)))?;
         (0..repetitions)
             .map(|_| {
-                sequence.truncate(self.n_depth);
+                sequence.rewind(self.n_depth);
                 let (prompt, generated) = (random(self.n_prompt), random(self.n_gen));
                 let started = Instant::now();
                 feed(sequence, &prompt, &generated)?;
@@ -172,9 +179,10 @@ impl Test {
     }
 }
 
-fn feed(sequence: &mut Sequence, mut prompt: &[u32], generated: &[u32]) -> Result<()> {
-    while !prompt.is_empty() {
-        sequence.prefill_chunk(&mut prompt)?;
+fn feed(sequence: &mut Sequence, prompt: &[u32], generated: &[u32]) -> Result<()> {
+    let mut chunks = prompt.chunks(sequence.model().plan().step_rows);
+    while let Some(chunk) = chunks.next() {
+        sequence.step(chunk, Phase::Prefill, if chunks.len() == 0 { Wanted::Last } else { Wanted::None })?;
     }
     for &token in generated {
         sequence.step(&[token], Phase::Decode, Wanted::Last)?;

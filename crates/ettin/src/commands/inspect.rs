@@ -5,15 +5,22 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use ettin_formats::{Checkpoint, Dtype, Tensor};
-use ettin_model::{Blueprint, ModelSpec, Options};
+use ettin_model::{
+    AttentionSpec, Blueprint, DeltaSpec, Drafters, ExpertsSpec, FeedForwardSpec, LatentSpec, MemoryPlan,
+    MixerSpec, ModelSpec, Options,
+};
 
-use crate::args::ModelArgs;
+use crate::args::{MemoryArgs, ModelArgs};
+use crate::load;
+use crate::memory::{self, Guard};
 use crate::report::{count, printable, size};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    memory: MemoryArgs,
 }
 
 /// Tensors of one storage type.
@@ -55,13 +62,15 @@ pub fn run(args: Args) -> Result<()> {
     field("architecture", &architecture)?;
     let blueprint = Blueprint::new(&checkpoint);
     if let Ok(blueprint) = &blueprint {
-        // This count, unlike the tensors', leaves out EXL3's padding.
+        // This count, unlike the tensors', leaves out EXL3's padding, the drafter and the encoders.
+        all.bytes -= blueprint.bytes().drafter + blueprint.bytes().vision;
         all.weights = blueprint.parameters();
-        describe(blueprint)?.iter().try_for_each(|(name, value)| field(name, value))?;
+        let fields = [describe(blueprint.spec()), plan(&checkpoint, blueprint, &args.memory)].concat();
+        fields.iter().try_for_each(|(name, value)| field(name, value))?;
     }
     field("tensors", &all.tensors.to_string())?;
     field("parameters", &format!("{} ({})", count(all.weights), all.weights))?;
-    field("size", &size(all.bytes))?;
+    field("size", &size(types.values().map(|total| total.bytes).fold(0, usize::saturating_add)))?;
     field("bits per weight", &format!("{:.2}", all.bits_per_weight()))?;
     field("overlays", &checkpoint.overlays().len().to_string())?;
     for overlay in checkpoint.overlays() {
@@ -89,17 +98,76 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn describe(blueprint: &Blueprint) -> Result<Vec<(&'static str, String)>> {
-    let (spec, plan) = (blueprint.spec(), blueprint.plan(&Options::default())?);
-    let (attention, mlp) = (spec.layers[0].attention, spec.layers[0].mlp);
-    let heads = format!("{} query, {} key and value", attention.query_heads, attention.kv_heads);
-    Ok(vec![
-        ("layers", spec.layers.len().to_string()),
-        ("widths", format!("{} hidden, {} feed-forward", spec.hidden_size, mlp.width)),
-        ("heads", format!("{heads}, {} wide", attention.head_width)),
+fn describe(spec: &ModelSpec) -> Vec<(&'static str, String)> {
+    let mut fields = vec![("layers", spec.layers.len().to_string())];
+    let mixers = spec.layers.iter().map(|layer| describe_mixer(&layer.mixer));
+    let feed_forwards = spec.layers.iter().map(|layer| match layer.feed_forward {
+        FeedForwardSpec::Dense(mlp) => format!("feed-forward, {} wide", mlp.width),
+        FeedForwardSpec::Experts(ExpertsSpec { chosen, count, width, .. }) => {
+            format!("{chosen} of {count} experts, {width} wide")
+        }
+    });
+    let kinds: Vec<String> = mixers.chain(feed_forwards).collect();
+    for (index, kind) in kinds.iter().enumerate().filter(|(index, kind)| !kinds[..*index].contains(kind)) {
+        fields
+            .push(("", format!("{} x {kind}", kinds[index..].iter().filter(|other| *other == kind).count())));
+    }
+    fields.extend([
+        ("hidden size", spec.hidden_size.to_string()),
         ("vocabulary", format!("{}{}", spec.vocab_size, if spec.tied_head { ", tied head" } else { "" })),
-        ("context", format!("{} tokens, {} of F16 cache", spec.context_len, size(plan.state_bytes()))),
-    ])
+        ("context", format!("{} tokens", spec.context_len)),
+    ]);
+    fields
+}
+
+fn describe_mixer(mixer: &MixerSpec) -> String {
+    match *mixer {
+        MixerSpec::Attention(AttentionSpec {
+            query_heads, kv_heads, head_width, window, indexer, ..
+        }) => {
+            let window = window.map(|keys| format!(", window of {keys}"));
+            let reach = window.or(indexer.map(|indexer| format!(", best {} keys", indexer.budget)));
+            format!("attention, {query_heads}/{kv_heads} heads of {head_width}{}", reach.unwrap_or_default())
+        }
+        MixerSpec::Latent(LatentSpec { heads, latent_width, indexer, .. }) => {
+            format!(
+                "latent attention, {heads} heads on {latent_width} channels, best {} keys",
+                indexer.budget
+            )
+        }
+        MixerSpec::Delta(DeltaSpec { key_heads, value_heads, key_width, .. }) => {
+            format!("delta rule, {key_heads}/{value_heads} heads of {key_width}")
+        }
+    }
+}
+
+/// What `serve` would take here. A model that does not fit is still worth describing, so that is no error.
+fn plan(checkpoint: &Checkpoint, blueprint: &Blueprint, args: &MemoryArgs) -> Vec<(&'static str, String)> {
+    let (guard, tensors) = (Guard::new(args, None), blueprint.bytes());
+    let options = args.over(load::chat_options(), blueprint.spec());
+    let fitted = |options| -> Result<MemoryPlan> { Ok(blueprint.plan(&guard.fit(blueprint, options)?)?) };
+    let shown = |plan: Result<MemoryPlan>| {
+        plan.map_or_else(|error| error.to_string(), |plan| memory::describe(&plan))
+    };
+    let mut fields = vec![("memory budget", guard.budget()), ("memory plan", shown(fitted(options)))];
+    match Drafters::find(checkpoint, blueprint.spec(), tensors) {
+        Ok(drafters) if drafters == Drafters::default() => {}
+        Ok(drafters) => fields.push(("with drafters", shown(fitted(Options { drafters, ..options })))),
+        Err(error) => fields.push(("with drafters", error.to_string())),
+    }
+    let unloaded = [
+        ("embeddings", tensors.embedding),
+        ("n-gram table", tensors.ngram_table),
+        ("drafter", tensors.drafter),
+        ("vision and audio", tensors.vision),
+    ];
+    let parts = unloaded
+        .iter()
+        .filter(|(_, bytes)| *bytes > 0)
+        .map(|(name, bytes)| format!("{name} {}", size(*bytes)));
+    let parts: Vec<String> = parts.collect();
+    fields.extend((!parts.is_empty()).then(|| ("left on disk", parts.join(", "))));
+    fields
 }
 
 /// The storage type that a tensor belongs to, and the weights that it holds. Scales hold none.

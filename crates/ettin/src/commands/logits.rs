@@ -13,6 +13,7 @@ use tempfile::TempPath;
 
 use crate::args::EngineArgs;
 use crate::load;
+use crate::memory::Guard;
 
 /// Every row's logits are wanted, so this bounds the rows of a step.
 const LOGITS_BYTES: usize = 32 << 20;
@@ -62,7 +63,11 @@ pub fn run(args: Args) -> Result<()> {
     let blueprint = Blueprint::new(&checkpoint)?;
     let vocab_size = blueprint.spec().vocab_size;
     let wanted_rows = LOGITS_BYTES / (vocab_size * size_of::<f32>());
-    let options = Options { wanted_rows, cache_type, ..engine.compute.options(Some(tokens.len())) };
+    let (context_len, key_type, value_type) = (Some(tokens.len()), cache_type, cache_type);
+    let defaults = Options { context_len, wanted_rows, key_type, value_type, ..Options::default() };
+    let guard = Guard::new(&engine.compute.memory, engine.threads);
+    let options = engine.compute.memory.over(defaults, blueprint.spec());
+    let options = guard.fit(&blueprint, options).with_context(|| engine.model.name())?;
     let plan = blueprint.plan(&options)?;
     ettin_engine::check_tokens(tokens, vocab_size, tokens.len(), plan.context_len)?;
 
@@ -73,7 +78,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut file = BufWriter::new(File::create(&partial).with_context(unwritable)?);
     let partial = TempPath::try_from_path(partial).with_context(unwritable)?;
     write_header(&mut file, tokens.len(), vocab_size).with_context(unwritable)?;
-    let mut sequence = Sequence::new(load::model(&blueprint, &options, device)?);
+    let mut sequence = Sequence::new(load::model(&blueprint, &options, &guard, device)?);
     let prefill = prompt.chunks(plan.wanted_rows).map(|chunk| (chunk, Phase::Prefill));
     for (chunk, phase) in prefill.chain(rest.chunks(1).map(|chunk| (chunk, Phase::Decode))) {
         let logits = sequence.step(chunk, phase, Wanted::All)?;

@@ -128,8 +128,8 @@ fn small_tensors_are_read_by_shape() {
         Tensor::new("wide", Dtype::I64, &[2], [large, -1].map(i64::to_le_bytes).concat()),
         Tensor::new("narrow", Dtype::I32, &[1], (-7i32).to_le_bytes().to_vec()),
     ]);
-    assert_eq!(checkpoint.floats("conv", &[2, 2]).unwrap(), [1.0, 2.0, 3.0, 4.0]);
-    assert_refused(checkpoint.floats("conv", &[4]), &["[2, 1, 2], expected [4]"]);
+    assert_eq!(checkpoint.float_tensor("conv", &[2, 2]).unwrap().to_f32().unwrap(), [1.0, 2.0, 3.0, 4.0]);
+    assert_refused(checkpoint.float_tensor("conv", &[4]), &["[2, 1, 2], expected [4]"]);
     assert_eq!(checkpoint.integers("wide", 2).unwrap(), [large, -1]);
     assert_eq!(checkpoint.integers("narrow", 1).unwrap(), [-7]);
     assert_refused(checkpoint.integers("wide", 3), &["expected [3]"]);

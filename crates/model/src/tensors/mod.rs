@@ -115,7 +115,7 @@ impl<'a> Tensors<'a> {
     pub fn floats(&mut self, name: Name, suffix: &str, [rows, cols]: [usize; 2]) -> Result<Floats<'a>> {
         let checkpoint = self.checkpoint;
         let place = self.locate(name, rows, |module| checkpoint.contains(&format!("{module}{suffix}")))?;
-        let tensor = float_tensor(checkpoint, &format!("{}{suffix}", place.module), &[place.total, cols])?;
+        let tensor = checkpoint.float_tensor(&format!("{}{suffix}", place.module), &[place.total, cols])?;
         self.take(&tensor.name, &[""]);
         self.parameters += rows * cols;
         self.bytes.resident += rows * cols * size_of::<f32>();
@@ -132,19 +132,4 @@ fn holds_matrix(checkpoint: &Checkpoint, module: &str) -> bool {
 fn member(stack: &str, index: usize) -> String {
     let (parent, last) = stack.rsplit_once('.').unwrap_or_default();
     format!("{parent}.{index}.{last}")
-}
-
-/// Checks a tensor's type and shape, in which extents of 1 do not count.
-fn float_tensor<'a>(checkpoint: &'a Checkpoint, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
-    let counts = |extent: &&usize| **extent != 1;
-    let fits = |tensor: &&Tensor| {
-        matches!(tensor.dtype, ettin_formats::Dtype::Blocks(_))
-            && tensor.shape.iter().filter(counts).eq(shape.iter().filter(counts))
-    };
-    if let Some(tensor) = checkpoint.tensor(name).filter(fits) {
-        return Ok(tensor);
-    }
-    // Reading it gives the cause, or accepts a pack's padded bias.
-    if shape[1] == 1 { checkpoint.vector(name, shape[0]) } else { checkpoint.floats(name, shape) }?;
-    Ok(checkpoint.tensor(name).expect("a tensor that was read"))
 }

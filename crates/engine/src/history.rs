@@ -1,0 +1,66 @@
+//! Which tokens a sequence's state stands for, and how far back it can go.
+//!
+//! Pages can be cut back to any length. Rings and recurrent state cannot: they stand for all the tokens
+//! so far, for those of the snapshot, or for none.
+
+use ettin_ops::Phase;
+
+pub(crate) struct History {
+    tokens: Vec<u32>,
+    /// The leading tokens whose state equals that of a cold prefill.
+    prefilled_len: usize,
+    has_slot_state: bool,
+    /// The leading tokens that the snapshot stands for; 0 if there is none.
+    pub snapshot_len: usize,
+    /// Whether the sequence is back at its snapshot, but its own slot is not yet.
+    pub must_restore: bool,
+}
+
+impl History {
+    pub fn new(capacity: usize, has_slot_state: bool) -> Self {
+        let tokens = Vec::with_capacity(capacity);
+        Self { tokens, prefilled_len: 0, has_slot_state, snapshot_len: 0, must_restore: false }
+    }
+
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
+    /// How many leading tokens of `prompt` were computed exactly as a cold prefill would.
+    /// Generated rows were not: their phase may have picked other arithmetic.
+    pub fn shared_len(&self, prompt: &[u32]) -> usize {
+        self.tokens[..self.prefilled_len].iter().zip(prompt).take_while(|(old, new)| old == new).count()
+    }
+
+    pub fn push(&mut self, tokens: &[u32], phase: Phase) {
+        if phase == Phase::Prefill && self.prefilled_len == self.tokens.len() {
+            self.prefilled_len += tokens.len();
+        }
+        self.tokens.extend_from_slice(tokens);
+    }
+
+    /// Keeps as many of the first `len` tokens as the state allows.
+    pub fn rewind(&mut self, len: usize) {
+        if len < self.tokens.len() {
+            self.fall_back(len);
+        }
+    }
+
+    /// A step failed, and may have advanced the slot in some layers but not in others.
+    pub fn distrust_slot(&mut self) {
+        self.fall_back(self.tokens.len());
+    }
+
+    fn fall_back(&mut self, mut len: usize) {
+        if self.has_slot_state {
+            if self.snapshot_len > len {
+                self.snapshot_len = 0;
+            }
+            len = self.snapshot_len;
+            // A run that starts its sequence starts the slot afresh.
+            self.must_restore = len > 0;
+        }
+        self.tokens.truncate(len);
+        self.prefilled_len = self.prefilled_len.min(len);
+    }
+}
