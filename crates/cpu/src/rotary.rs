@@ -50,7 +50,7 @@ impl Angles {
 }
 
 #[inline(always)]
-fn rotate(head: &mut [f32], pairing: Pairing, sines: &[f32], cosines: &[f32]) {
+pub fn rotate(head: &mut [f32], pairing: Pairing, sines: &[f32], cosines: &[f32]) {
     let angles = sines.iter().zip(cosines);
     let turn = |a: &mut f32, b: &mut f32, (sin, cos): (&f32, &f32)| {
         (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);

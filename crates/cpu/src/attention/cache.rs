@@ -1,108 +1,160 @@
-//! Pages of keys and values.
-//!
-//! Each head of a page holds its keys as `[channel, token]` and its values as `[token, channel]`,
-//! so that both halves of attention are products whose lanes never need summing.
+//! One layer's keys and values, and where a sequence's tokens lie in them.
 
-use ettin_ops::{CacheShape, CacheType, PAGE_TOKENS, Result};
+use std::ops::Range;
 
-use crate::memory::Memory;
-use crate::simd::{Floats, Ints, LANES, Simd, VECTOR_BYTES, array, array_mut, math};
+use ettin_ops::{Batch, CacheShape, PAGE_TOKENS, Reach, Result, Run};
 
-/// A storage type of the cache.
-pub trait Element {
-    const BYTES: usize;
+use super::plane::Plane;
+use crate::memory::Disjoint;
+use crate::simd::{Simd, vectorised};
+use crate::workers::Workers;
 
-    /// The first sixteen values.
-    fn load<S: Simd>(bytes: &[u8]) -> S::F;
-    fn store<S: Simd>(values: S::F, bytes: &mut [u8]);
+/// Each head's pages are stored by up to this many tasks, one for each [`STORE_TASK_ROWS`].
+const STORE_TASKS: usize = 16;
+const STORE_TASK_ROWS: usize = 16;
+
+/// Consecutive rows of a run.
+#[derive(Clone)]
+pub struct Rows<'a> {
+    pub run: &'a Run,
+    /// Indices into the batch.
+    pub range: Range<usize>,
 }
 
-pub struct Half;
-pub struct Single;
-
-impl Element for Half {
-    const BYTES: usize = 2;
-
-    #[inline(always)]
-    fn load<S: Simd>(bytes: &[u8]) -> S::F {
-        S::F::load_f16(array(bytes, 0))
+impl<'a> Rows<'a> {
+    pub fn of(run: &'a Run) -> Self {
+        Self { run, range: run.rows.clone() }
     }
 
-    #[inline(always)]
-    fn store<S: Simd>(values: S::F, bytes: &mut [u8]) {
-        let limit = half::f16::MAX.to_f32_const();
-        S::F::splat(limit).min(S::F::splat(-limit).max(values)).store_f16(array_mut(bytes, 0));
-    }
-}
-
-impl Element for Single {
-    const BYTES: usize = 4;
-
-    #[inline(always)]
-    fn load<S: Simd>(bytes: &[u8]) -> S::F {
-        S::from_bits(S::I::load(array(bytes, 0)))
+    /// Cuts them before each token that is a multiple of `len`.
+    pub fn aligned(mut self, len: usize) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let start = self.range.start;
+            self.range.start = self.range.end.min(start + len - self.token(start) % len);
+            (start < self.range.end).then_some(Self { run: self.run, range: start..self.range.start })
+        })
     }
 
-    #[inline(always)]
-    fn store<S: Simd>(values: S::F, bytes: &mut [u8]) {
-        S::to_bits(values).store(array_mut(bytes, 0));
+    /// The place of a row in its sequence.
+    pub fn token(&self, row: usize) -> usize {
+        self.run.cached_len + row - self.run.rows.start
     }
 }
 
-/// Where things lie in a cache.
+/// Where tokens lie. Token `t` of head `h` in page `p` has the place `(p * heads + h) * PAGE_TOKENS + t`.
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct Paging {
+    reach: Reach,
+    heads: usize,
+}
+
+impl Paging {
+    /// The page that holds a sequence's page `index`. A ring reuses its pages a token at a time.
+    pub fn page(self, batch: &Batch, run: &Run, index: usize) -> usize {
+        let Reach::Ring { slots, window } = self.reach else { return batch.pages(run)[index] as usize };
+        let pages = Reach::ring_pages(window);
+        // The first remainder lets a stage, which has one slot, stand in for any.
+        run.slot % slots * pages + index % pages
+    }
+
+    pub fn first_place(self, page: usize, head: usize) -> usize {
+        (page * self.heads + head) * PAGE_TOKENS
+    }
+
+    fn places(self, pages: Range<usize>) -> Range<usize> {
+        self.first_place(pages.start, 0)..self.first_place(pages.end, 0)
+    }
+}
+
+pub struct Cache {
     pub shape: CacheShape,
-    /// A value's channels, in whole vectors.
-    pub padded_value_width: usize,
-    /// One head's keys in a page. Its values follow.
-    pub key_bytes: usize,
-    /// One head's keys and values in a page.
-    pub head_bytes: usize,
+    pub keys: Plane,
+    values: Option<Plane>,
 }
 
-impl Layout {
-    pub fn head_start(&self, page: u32, head: usize) -> usize {
-        (page as usize * self.shape.heads + head) * self.head_bytes
-    }
-
-    /// Writes one token into a head's page.
-    #[inline(always)]
-    pub fn store<S: Simd, E: Element>(&self, page: &mut [u8], slot: usize, key: &[f32], value: &[f32]) {
-        let (keys, values) = page.split_at_mut(self.key_bytes);
-        for (key, lines) in key.chunks(LANES).zip(keys.chunks_mut(LANES * PAGE_TOKENS * E::BYTES)) {
-            let mut narrowed = [0; VECTOR_BYTES];
-            E::store::<S>(math::load_padded::<S>(key), &mut narrowed);
-            for (line, channel) in
-                lines.chunks_exact_mut(PAGE_TOKENS * E::BYTES).zip(narrowed.chunks_exact(E::BYTES))
-            {
-                line[slot * E::BYTES..][..E::BYTES].copy_from_slice(channel);
-            }
-        }
-        let line = &mut values[slot * self.padded_value_width * E::BYTES..];
-        for (value, out) in value.chunks(LANES).zip(line.chunks_exact_mut(LANES * E::BYTES)) {
-            E::store::<S>(math::load_padded::<S>(value), out);
-        }
-    }
-}
-
-/// One layer's cache, committed as its pages are first written.
-pub struct Pages {
-    pub layout: Layout,
-    pub memory: Memory,
-}
-
-impl Pages {
+impl Cache {
     pub fn new(shape: CacheShape) -> Result<Self> {
-        let padded_value_width = shape.value_width.next_multiple_of(LANES);
-        let bytes = CacheShape { value_width: padded_value_width, ..shape }.bytes();
-        let channel_bytes = PAGE_TOKENS
-            * match shape.element {
-                CacheType::F16 => Half::BYTES,
-                CacheType::F32 => Single::BYTES,
-            };
-        let (key_bytes, value_bytes) = (shape.key_width * channel_bytes, padded_value_width * channel_bytes);
-        let layout = Layout { shape, padded_value_width, key_bytes, head_bytes: key_bytes + value_bytes };
-        Ok(Self { layout, memory: Memory::new(bytes, "keys and values")? })
+        let places = shape.reach.pages().saturating_mul(shape.heads).saturating_mul(PAGE_TOKENS);
+        // A selection must be able to read a token without the rest of its page.
+        let transposed = !matches!(shape.reach, Reach::Indexed { .. });
+        let values = shape.value.map(|entry| Plane::new(entry, places, false)).transpose()?;
+        Ok(Self { shape, keys: Plane::new(shape.key, places, transposed)?, values })
+    }
+
+    pub fn paging(&self) -> Paging {
+        Paging { reach: self.shape.reach, heads: self.shape.heads }
+    }
+
+    pub fn values(&self) -> &Plane {
+        self.values.as_ref().unwrap_or(&self.keys)
+    }
+
+    pub fn planes(&self) -> impl Iterator<Item = &Plane> {
+        std::iter::once(&self.keys).chain(&self.values)
+    }
+
+    fn planes_mut(&mut self) -> impl Iterator<Item = &mut Plane> {
+        std::iter::once(&mut self.keys).chain(&mut self.values)
+    }
+
+    /// Copies a ring. Other caches have nothing in slots.
+    pub fn copy_slot(&mut self, from: usize, to: usize) {
+        let Some(pages) = self.shape.reach.window().map(Reach::ring_pages) else { return };
+        let [from, to] = [from, to].map(|slot| self.paging().places(slot * pages..(slot + 1) * pages));
+        for Plane { layout, memory } in self.planes_mut() {
+            memory.copy_within(layout.bytes(from.clone()), layout.bytes(to.clone()).start);
+        }
+    }
+
+    /// Copies a sequence's page `index` from a cache whose entries are alike.
+    pub fn copy_page(&mut self, source: &Self, batch: &Batch, run: &Run, index: usize) {
+        let [from, to] = [source.paging(), self.paging()].map(|paging| {
+            let page = paging.page(batch, run, index);
+            paging.places(page..page + 1)
+        });
+        for (Plane { layout, memory }, source) in self.planes_mut().zip(source.planes()) {
+            memory[layout.bytes(to.clone())].copy_from_slice(&source.memory[layout.bytes(from.clone())]);
+        }
+    }
+
+    /// Writes some rows of the batch's keys and values.
+    pub fn store<'a, S: Simd>(
+        &mut self,
+        workers: &mut Workers,
+        batch: &Batch,
+        inputs: [&[f32]; 2],
+        all_rows: impl Iterator<Item = Rows<'a>> + Clone + Sync,
+    ) -> Result<()> {
+        let (paging, heads) = (self.paging(), self.shape.heads);
+        let count: usize = all_rows.clone().map(|rows| rows.range.len()).sum();
+        // With few rows, storing them takes less than waking the threads.
+        let head_tasks = if count < STORE_TASK_ROWS { 1 } else { heads };
+        let page_tasks = (count / STORE_TASK_ROWS).clamp(1, STORE_TASKS);
+        let planes = [Some(&mut self.keys), self.values.as_mut()]
+            .map(|plane| plane.map(|plane| (plane.layout, Disjoint::new(&mut plane.memory))));
+        let store_page = |rows: &Rows, page: usize, head: usize| {
+            for ((layout, memory), input) in planes.iter().flatten().zip(inputs) {
+                let first = paging.first_place(page, head);
+                let (bytes, width) = (layout.bytes(first..first + PAGE_TOKENS), layout.entry.width);
+                // SAFETY: each head of each page belongs to one task.
+                let entries = unsafe { memory.part(bytes.start, bytes.len()) };
+                vectorised!(S, {
+                    for row in rows.range.clone() {
+                        let entry = &input[(row * heads + head) * width..][..width];
+                        layout.store::<S>(entries, rows.token(row) % PAGE_TOKENS, entry);
+                    }
+                });
+            }
+        };
+        workers.run(head_tasks * page_tasks, 0, |task, _| {
+            for rows in all_rows.clone().flat_map(|rows| rows.aligned(PAGE_TOKENS)) {
+                let page = paging.page(batch, rows.run, rows.token(rows.range.start) / PAGE_TOKENS);
+                if page % page_tasks == task / head_tasks {
+                    (task % head_tasks..heads)
+                        .step_by(head_tasks)
+                        .for_each(|head| store_page(&rows, page, head));
+                }
+            }
+        })
     }
 }

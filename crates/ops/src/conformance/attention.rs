@@ -1,134 +1,149 @@
 //! Cases for [`Op::Attend`].
 
+use fastrand::Rng;
+
 use super::Suite;
 use super::inputs::noise;
-use crate::{
-    Attend, Batch, CacheShape, CacheType, Device, Entry, Mask, Op, PAGE_TOKENS, Past, Phase, Reach, Result,
-    Row,
-};
+use super::sequences::{Detour, Feed, SLOTS, Sequences, seed};
+use crate::CacheType::{self, F16, F32, Q4_0, Q8_0};
+use crate::{Attend, CacheShape, Device, Entry, Mask, Op, PAGE_TOKENS, Reach, Result};
 
 /// The reference rounds its cache alike, so only the arithmetic differs.
 const TOLERANCE: f64 = 1e-3;
 
-/// Two sequences over shuffled pages of one cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sees {
+    Earlier,
+    All,
+    Window(usize),
+    /// A budget of groups of some length.
+    Groups(usize, usize),
+}
+
+#[derive(Clone, Copy)]
 struct Case {
-    shape: CacheShape,
+    sees: Sees,
+    heads: usize,
     /// Query heads for each cached head.
     group: usize,
-    /// Each sequence's prefilled and generated tokens.
-    lens: [(usize, usize); 2],
-    mask: Mask,
+    key: Entry,
+    value: Option<Entry>,
+    /// Whether there are sinks and a factor on the results.
+    sinks: bool,
+    sequences: Sequences,
+}
+
+fn cases() -> Vec<Case> {
+    let entry = |(width, element): (usize, CacheType)| Entry { width, element };
+    let case = |sees, (heads, group), key, value: Option<_>, lens| Case {
+        sees,
+        heads,
+        group,
+        key: entry(key),
+        value: value.map(entry),
+        sinks: false,
+        sequences: Sequences::new(lens),
+    };
+    let with_sinks = |case| Case { sinks: true, ..case };
+    let far_apart = |case: Case| Case {
+        sequences: case.sequences.far_apart(case.heads * PAGE_TOKENS * case.key.bytes()),
+        ..case
+    };
+    let deep = |case: Case| Case { sequences: case.sequences.deep(), ..case };
+    vec![
+        far_apart(case(Sees::Earlier, (2, 3), (32, F16), Some((32, F16)), [(70, 3), (1, 5)])),
+        with_sinks(case(Sees::Earlier, (1, 8), (192, F16), Some((128, F16)), [(9, 2), (20, 1)])),
+        case(Sees::Earlier, (3, 1), (20, F32), Some((100, F32)), [(62, 7), (13, 0)]),
+        with_sinks(case(Sees::Earlier, (1, 2), (8, F16), Some((8, F16)), [(510, 4), (2040, 13)])),
+        case(Sees::Earlier, (2, 1), (100, Q8_0), Some((70, Q4_0)), [(250, 9), (3, 2)]),
+        case(Sees::Earlier, (1, 7), (70, Q4_0), Some((33, Q8_0)), [(66, 2), (0, 5)]),
+        case(Sees::Earlier, (1, 1), (130, F16), Some((130, F32)), [(0, 200), (5, 1)]),
+        case(Sees::All, (2, 2), (32, F16), Some((32, F16)), [(70, 0), (5, 0)]),
+        with_sinks(case(Sees::Window(128), (2, 2), (24, F16), Some((16, F16)), [(700, 4), (190, 9)])),
+        with_sinks(case(Sees::Window(48), (1, 5), (40, Q8_0), Some((20, F16)), [(150, 30), (17, 18)])),
+        with_sinks(case(Sees::Window(70), (1, 1), (200, F32), Some((312, Q4_0)), [(60, 80), (1, 1)])),
+        case(Sees::Window(1), (2, 1), (8, F32), Some((8, F32)), [(130, 2), (1, 3)]),
+        far_apart(case(Sees::Groups(20, 4), (1, 7), (64, F16), None, [(130, 6), (77, 11)])),
+        with_sinks(case(Sees::Groups(9, 16), (1, 1), (300, Q8_0), None, [(180, 20), (2, 1)])),
+        case(Sees::Groups(70, 1), (2, 3), (20, Q4_0), Some((40, F32)), [(90, 3), (0, 4)]),
+        case(Sees::Groups(2, 64), (2, 2), (16, F32), Some((16, F16)), [(200, 3), (64, 1)]),
+        deep(case(Sees::Earlier, (1, 1), (4, F16), Some((4, F16)), [(0, 2), (0, 0)])),
+        deep(case(Sees::Window(20), (1, 2), (8, F16), Some((8, F16)), [(90, 2), (0, 3)])),
+        deep(case(Sees::Groups(9, 4), (1, 2), (8, F16), None, [(20, 2), (0, 3)])),
+    ]
 }
 
 pub fn check(suite: &mut Suite) {
-    let case = |heads, group, key_width, value_width, element, lens, mask| Case {
-        shape: CacheShape {
-            reach: Reach::Paged { pages: 32 },
-            heads,
-            key: Entry { width: key_width, element },
-            value: Some(Entry { width: value_width, element }),
-        },
-        group,
-        lens,
-        mask,
-    };
-    for case in [
-        case(2, 3, 64, 64, CacheType::F16, [(70, 3), (1, 5)], Mask::Causal),
-        case(1, 8, 192, 128, CacheType::F16, [(9, 2), (20, 1)], Mask::Causal),
-        case(3, 1, 20, 100, CacheType::F32, [(62, 7), (13, 0)], Mask::Causal),
-        case(1, 2, 8, 8, CacheType::F16, [(510, 4), (760, 13)], Mask::Causal),
-        case(2, 2, 32, 32, CacheType::F16, [(70, 0), (5, 0)], Mask::Full),
-    ] {
-        let (Entry { width: key_width, element }, value_width) = (case.shape.key, case.shape.value_width());
-        let name = format!("attend {} x {key_width}/{value_width}, {element:?}, {:?}", case.group, case.mask);
-        let whole = suite.compare(&name, value_width, TOLERANCE, |device| case.run(device, usize::MAX));
-        if case.mask == Mask::Causal {
-            for chunk in [1, 11] {
-                suite.repeat(&name, &whole, |device| case.run(device, chunk));
+    for case in cases() {
+        let Case { sees, heads, group, key, value, .. } = case;
+        let name = format!("attend {sees:?}, {heads} x {group}, {key:?}, {value:?}");
+        let width = value.unwrap_or(key).width;
+        let whole =
+            suite.compare(&name, width, TOLERANCE, |device| case.run(device, usize::MAX, Detour::None));
+        let repeats = match sees {
+            Sees::All => &[][..],
+            _ if case.sequences.skipped_pages > 0 => &[(1, Detour::None)],
+            Sees::Window(_) => {
+                &[(1, Detour::None), (11, Detour::Drafts), (75, Detour::Drafts), (59, Detour::Forks)]
             }
+            Sees::Earlier | Sees::Groups(..) => &[(1, Detour::None), (75, Detour::Drafts)],
+        };
+        for &(chunk, detour) in repeats {
+            suite.repeat(&name, &whole, |device| case.run(device, chunk, detour));
         }
     }
 }
 
+/// Every complete group while they fit, and then a random choice. Some rows choose fewer, and have
+/// anything in the places that are left.
+fn selection(budget: usize, complete: usize, seed: u64) -> Vec<f32> {
+    let mut rng = Rng::with_seed(seed);
+    let mut groups = rng.choose_multiple(complete.saturating_sub(3 * budget)..complete, budget);
+    groups.sort_unstable();
+    let mut row: Vec<f32> = groups.into_iter().map(|group| group as f32).collect();
+    row.resize(budget, -1.0);
+    if rng.u8(..8) == 0 {
+        let garbage = [f32::NAN, f32::INFINITY, 1e30, -7.0, complete as f32];
+        row[rng.usize(..budget)..].fill_with(|| garbage[rng.usize(..garbage.len())]);
+        row.rotate_right(1);
+    }
+    row
+}
+
 impl Case {
-    /// Feeds each sequence at most `chunk` rows a step, and returns the first's results, then the second's.
-    fn run(&self, device: &mut dyn Device, chunk: usize) -> Result<Vec<f32>> {
-        let (heads, key_width, value_width, pages) =
-            (self.shape.heads, self.shape.key.width, self.shape.value_width(), self.shape.reach.pages());
-        let widths = [self.group * heads * key_width, heads * key_width, heads * value_width];
-        let output_width = self.group * heads * value_width;
-        let capacity: usize = self.lens.iter().map(|(prefilled, generated)| prefilled + generated).sum();
-        let cache = device.alloc_cache(self.shape)?;
-        let output = device.alloc_buffer(capacity, output_width)?;
-        let attend = |device: &mut dyn Device, batch: &Batch, [query, key, value]: [_; 3]| {
-            let scale = 2.0 / (key_width as f32).sqrt();
-            device.begin(batch)?;
-            device.run(
-                batch,
-                &Op::Attend(Attend {
-                    query,
-                    key,
-                    value: Some(value),
-                    cache,
-                    scale,
-                    sinks: None,
-                    value_scale: 1.0,
-                    mask: self.mask,
-                    output,
-                }),
-            )
+    fn run(&self, device: &mut dyn Device, chunk: usize, detour: Detour) -> Result<Vec<f32>> {
+        let Self { sees, heads, group, key, value, sinks, sequences } = *self;
+        let (reach, (budget, group_len)) = match sees {
+            Sees::Earlier | Sees::All => (Reach::Paged { pages: sequences.pages() }, (1, 1)),
+            Sees::Window(window) => (Reach::Ring { slots: SLOTS, window }, (1, 1)),
+            Sees::Groups(budget, len) => (Reach::Indexed { pages: sequences.pages() }, (budget, len)),
         };
-        let tables = [0, 1]
-            .map(|sequence| (0..pages as u32 / 2).map(|i| (i * 7 % 16) * 2 + sequence).collect::<Vec<_>>());
-
-        // An earlier owner's values must not leak into the unused end of a page.
-        let mut batch = Batch::default();
-        let stale = capacity.min(PAGE_TOKENS);
-        batch.push_run(
-            Phase::Prefill,
-            Past { pages: &tables[1], ..Past::default() },
-            (0..stale).map(|row| Row::token(0, row, false)),
-        );
-        let mut inputs = [output; 3];
-        for (input, width) in inputs.iter_mut().zip(widths) {
-            *input = device.alloc_buffer(capacity, width)?;
-            device.write(*input, &vec![f32::NAN; stale * width])?;
-        }
-        attend(device, &batch, inputs)?;
-
-        let (mut done, mut results) = ([0, 0], [Vec::new(), Vec::new()]);
-        while done[0] + done[1] < capacity {
-            batch.clear();
-            let mut values = [Vec::new(), Vec::new(), Vec::new()];
-            for (sequence, (prefilled, generated)) in self.lens.into_iter().enumerate() {
-                let start = done[sequence];
-                let (phase, end) = if start < prefilled {
-                    (Phase::Prefill, prefilled)
-                } else {
-                    (Phase::Decode, prefilled + generated)
-                };
-                done[sequence] = end.min(start.saturating_add(chunk));
-                let positions = start..done[sequence];
-                batch.push_run(
-                    phase,
-                    Past { len: start, slot: sequence, pages: &tables[sequence], tokens: &[] },
-                    positions.clone().map(|at| Row::token(0, at, true)),
-                );
-                for position in positions {
-                    for (kind, (values, width)) in values.iter_mut().zip(widths).enumerate() {
-                        values.extend(noise(width, (position * 6 + kind * 2 + sequence) as u64));
-                    }
-                }
-            }
-            for (input, values) in inputs.iter().zip(&values) {
-                device.write(*input, values)?;
-            }
-            attend(device, &batch, inputs)?;
-            let rows = device.read(output)?;
-            for (results, run) in results.iter_mut().zip(batch.runs()) {
-                results.extend(&rows[run.rows.start * output_width..run.rows.end * output_width]);
-            }
-        }
-        Ok(results.concat())
+        let shape = CacheShape { reach, heads, key, value };
+        let (key_len, value_len) = (heads * key.width, heads * shape.value_width());
+        let widths = [group * key_len, key_len, value_len, budget, group * value_len];
+        let [query, keys, values, groups, output] =
+            widths.map(|width| device.alloc_buffer(sequences.capacity(), width));
+        let inputs @ [query, keys, values, groups] = [query?, keys?, values?, groups?];
+        let attend = Attend {
+            query,
+            key: keys,
+            value: value.map(|_| values),
+            cache: device.alloc_cache(shape)?,
+            scale: 2.0 / (key.width as f32).sqrt(),
+            sinks: sinks.then(|| device.load_vector(&noise(heads * group, 5))).transpose()?,
+            value_scale: if sinks { 0.707 } else { 1.0 },
+            mask: match sees {
+                Sees::Earlier | Sees::Window(_) => Mask::Causal,
+                Sees::All => Mask::Full,
+                Sees::Groups(..) => Mask::Selected { groups, group_len },
+            },
+            output: output?,
+        };
+        let row = |input: usize, sequence, token| match seed(input, sequence, token) {
+            seed if inputs[input] == groups => selection(budget, (token + 1) / group_len, seed),
+            seed => noise(widths[input], seed),
+        };
+        let feed = Feed { op: Op::Attend(attend), inputs: &inputs, row: &row, output: attend.output };
+        sequences.run(device, &feed, chunk, detour)
     }
 }

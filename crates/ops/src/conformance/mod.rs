@@ -3,10 +3,12 @@
 
 mod attention;
 mod experts;
+mod index;
 mod inputs;
 mod projection;
 mod recurrence;
 mod rows;
+mod sequences;
 mod streams;
 
 use std::hash::{DefaultHasher, Hasher};
@@ -35,6 +37,7 @@ pub fn check(device: &mut dyn Device, precision: Precision) -> Report {
     streams::check(&mut suite);
     recurrence::check(&mut suite);
     attention::check(&mut suite);
+    index::check(&mut suite);
     suite.report
 }
 

@@ -14,7 +14,7 @@ pub enum Mask {
     /// The groups that [`Index`] chose, and its own group so far if that is not complete. For
     /// [`Reach::Indexed`](crate::Reach::Indexed), which takes no other mask.
     Selected {
-        /// The output of [`Index`].
+        /// The output of [`Index`]. Whatever names no group that is complete at the row is ignored.
         groups: Buffer,
         /// Tokens in a group.
         group_len: usize,

@@ -104,7 +104,8 @@ impl ReferenceDevice {
     fn seen(&self, mask: Mask, run: &Run, row: usize, window: Option<usize>) -> Vec<usize> {
         let visible = mask.visible(run, row, window);
         let Mask::Selected { groups, group_len } = mask else { return visible.collect() };
-        let chosen = self.row(groups, row).iter().filter(|&&group| group >= 0.0);
+        let complete = 0.0..(visible.end / group_len) as f32;
+        let chosen = self.row(groups, row).iter().filter(|group| complete.contains(group));
         let chosen = chosen.flat_map(|&group| (group as usize * group_len..).take(group_len));
         chosen.chain(visible.end / group_len * group_len..visible.end).collect()
     }
