@@ -14,6 +14,7 @@ use crate::{
 const ROTATION: Rotation = Rotation::Multimodal(0.25);
 /// The only one of the family without experts.
 const DENSE: &str = "qwen3_5";
+const FLASH_NEXT: &str = "qwen4_exp";
 
 pub(super) fn of_config(
     architecture: &'static str,
@@ -32,8 +33,8 @@ pub(super) fn of_config(
         value_width: config.size("linear_value_head_dim", MAX_HEADS)?,
         gating: match config.get::<String>("output_gate_type")?.as_deref() {
             None | Some("silu" | "swish") => Gating::Silu,
-            Some("sigmoid") => Gating::Sigmoid,
-            Some(_) => return Err(config.unsupported("output_gate_type", "silu and sigmoid")),
+            Some("sigmoid") if architecture == FLASH_NEXT => Gating::Sigmoid,
+            Some(_) => return Err(config.unsupported("output_gate_type", "silu, and sigmoid in qwen4_exp")),
         },
         ..delta(config, delta_keys, HeadOrder::Grouped)?
     };
@@ -46,7 +47,7 @@ pub(super) fn of_config(
 
     // transformers saves the full layers of Flash-Next under the last of these.
     let kinds = [("linear_attention", true), ("full_attention", false), ("indexed_attention", false)];
-    let kinds = if architecture == "qwen4_exp" { &kinds[..] } else { &kinds[..2] };
+    let kinds = if architecture == FLASH_NEXT { &kinds[..] } else { &kinds[..2] };
     let linear = config.kinds_per_layer("layer_types", layer_count, kinds)?;
     let rotary = Rotary::of_config(config, ROTATION, attention.head_width, base.context_len)?;
     Ok(ModelSpec {
@@ -73,7 +74,7 @@ pub(super) fn of_gguf(
     let delta_keys = ["ssm.group_count", "ssm.time_step_rank", "ssm.state_size", "ssm.conv_kernel"];
     let delta = DeltaSpec {
         // No key records this.
-        gating: if architecture == "qwen4_exp" { Gating::Sigmoid } else { Gating::Silu },
+        gating: if architecture == FLASH_NEXT { Gating::Sigmoid } else { Gating::Silu },
         ..delta(keys, delta_keys, HeadOrder::Tiled)?
     };
     keys.only("ssm.inner_size", delta.value_heads * delta.value_width)?;
