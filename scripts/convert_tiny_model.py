@@ -1,4 +1,4 @@
-"""Runs llama.cpp's converter on some of the tests' tiny models, in one process because it is slow to start.
+"""Runs llama.cpp's converter on some of the tests' tiny models, with its slow imports made only once.
 
 usage: convert_tiny_model.py LLAMA_SOURCE [-- FOLDER the converter's options]...
 
@@ -9,6 +9,8 @@ Flash-Next's attention layers, and the converter would then leave their indexers
 
 import importlib
 import itertools
+import logging
+import multiprocessing
 import runpy
 import sys
 from pathlib import Path
@@ -21,10 +23,20 @@ def main() -> None:
     base: Any = importlib.import_module("conversion.base")
     base.TextModel.get_vocab_base_pre = lambda _model, _tokenizer: "gpt-2"
     base.AutoConfig = None
+    logging.disable(logging.WARNING)
+    importlib.import_module("transformers.models.auto.tokenization_auto")
     for is_separator, job in itertools.groupby(arguments, lambda argument: argument == "--"):
-        if not is_separator:
-            sys.argv[1:] = job
-            runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
+        if is_separator:
+            continue
+        sys.argv[1:] = job
+        # A conversion alters tables that the next would read, so each gets a copy of this process.
+        child = multiprocessing.get_context("fork").Process(
+            target=runpy.run_path, args=[str(source / "convert_hf_to_gguf.py"), None, "__main__"]
+        )
+        child.start()
+        child.join()
+        if child.exitcode != 0:
+            sys.exit(f"converting {sys.argv[1]} failed")
 
 
 if __name__ == "__main__":

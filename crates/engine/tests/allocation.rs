@@ -33,12 +33,13 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn decoding_allocates_nothing() {
-    for (name, tiny) in Tiny::golden() {
+    for (name, tiny) in Tiny::golden().into_iter().chain(Tiny::hybrids()) {
         let folder = tempfile::tempdir().unwrap();
         tiny.write_folder(folder.path());
         let checkpoint = Checkpoint::open(&folder).unwrap();
         let device = ettin_cpu::open(2, Precision::Fast).unwrap();
-        let model = Model::load(&Blueprint::new(&checkpoint).unwrap(), &Options::default(), device).unwrap();
+        let options = Options { context_len: Some(512), ..Options::default() };
+        let model = Model::load(&Blueprint::new(&checkpoint).unwrap(), &options, device).unwrap();
         let sampling = Sampling { repeat_penalty: 1.1, frequency_penalty: 0.2, ..Sampling::default() };
         // The reply fills the context, through eight pages.
         let request = Request { prompt: vec![1, 2, 3], max_tokens: 509, sampling, stop_tokens: Vec::new() };

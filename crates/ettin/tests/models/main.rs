@@ -2,8 +2,12 @@
 
 mod bad_input;
 mod commands;
+mod expected;
 mod fidelity;
 mod golden;
+mod hybrids;
+mod long_positions;
+mod packs;
 
 use std::path::Path;
 use std::process::Command;
