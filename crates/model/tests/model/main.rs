@@ -1,5 +1,6 @@
 //! Architectures on the reference device: their passes, their files and their refusals.
 
+mod budget;
 mod layouts;
 mod passes;
 mod plan;

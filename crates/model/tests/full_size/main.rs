@@ -1,0 +1,195 @@
+//! The published models at full size, as sparse files: names, shapes, totals and plans.
+
+mod listing;
+mod packs;
+
+use std::io::{Write, stderr};
+
+use ettin_formats::{Checkpoint, Dtype};
+use ettin_model::{Blueprint, Drafters, Fit, MemoryPlan, Options, TensorBytes, fit};
+use listing::{Listed, Listing, write_sparse};
+
+const MIB: f64 = (1 << 20) as f64;
+const GIB: f64 = (1 << 30) as f64;
+
+fn glm() -> Option<Listing> {
+    Listing::read("glm-5.3-flash", "config.json", "tensors.tsv")
+}
+
+fn mimo() -> Option<Listing> {
+    Listing::read("mimo-v2.6-flash", "config.reconstructed.json", "tensors.tsv")
+}
+
+fn qwen(model: &str) -> Option<Listing> {
+    Listing::read(model, "config.json", "tensors.tsv")
+}
+
+fn file_bytes(checkpoint: &Checkpoint) -> f64 {
+    checkpoint.files().iter().map(|file| file.metadata().unwrap().len() as f64).sum()
+}
+
+#[track_caller]
+fn assert_near(what: &str, actual: f64, expected: f64, tolerance: f64) {
+    assert!((actual - expected).abs() <= tolerance, "{what} is {actual}, expected {expected}");
+}
+
+/// Loading refuses a tensor that has no place, so this checks that each is also counted, and once. Only
+/// small vectors change size, as they are widened to f32.
+fn accounted(checkpoint: &Checkpoint) -> Blueprint<'_> {
+    let blueprint = Blueprint::new(checkpoint).unwrap();
+    let TensorBytes { resident, embedding, ngram_table, drafter, vision } = blueprint.bytes();
+    let stored: usize = checkpoint.tensors().iter().map(|tensor| tensor.data.len()).sum();
+    let counted = resident + embedding + ngram_table + drafter + vision;
+    assert_near("the size of the parts", counted as f64, stored as f64, 16.0 * MIB);
+    blueprint
+}
+
+fn state_bytes(blueprint: &Blueprint, context_len: usize) -> usize {
+    blueprint.plan(&Options { context_len: Some(context_len), ..Options::default() }).unwrap().state_bytes()
+}
+
+/// A publisher's totals, and the sizes that follow from its configuration.
+struct Published {
+    tensors: usize,
+    bytes: usize,
+    billions: f64,
+    cache_bytes_per_token: usize,
+    fixed_state_mib: f64,
+}
+
+fn check(listing: Option<Listing>, published: Published) -> Option<TensorBytes> {
+    let folder = listing?.write();
+    let checkpoint = Checkpoint::open(folder.path()).unwrap();
+    let bytes: usize = checkpoint.tensors().iter().map(|tensor| tensor.data.len()).sum();
+    assert_eq!((checkpoint.tensors().len(), bytes), (published.tensors, published.bytes));
+    let blueprint = accounted(&checkpoint);
+    assert_near("billions of parameters", blueprint.parameters() as f64 / 1e9, published.billions, 0.01);
+
+    let [once, twice] = [1 << 16, 1 << 17].map(|len| state_bytes(&blueprint, len));
+    assert_eq!((twice - once) >> 16, published.cache_bytes_per_token);
+    assert_near("MiB of fixed state", (2 * once - twice) as f64 / MIB, published.fixed_state_mib, 0.15);
+    Some(blueprint.bytes())
+}
+
+#[test]
+fn glm_loads() {
+    let (tensors, bytes, billions) = (76_108, 328_326_771_576, 313.33);
+    check(
+        glm(),
+        Published { tensors, bytes, billions, cache_bytes_per_token: 11_264 + 704, fixed_state_mib: 145.6 },
+    );
+}
+
+#[test]
+fn mimo_loads() {
+    let (tensors, bytes, billions) = (72_622, 170_943_920_896, 308.78);
+    // The windows need 24.4 MiB, and a ring has a third page for drafts.
+    check(
+        mimo(),
+        Published { tensors, bytes, billions, cache_bytes_per_token: 23_040, fixed_state_mib: 1.5 * 24.4 },
+    );
+}
+
+#[test]
+fn the_dense_and_the_small_qwen_load() {
+    let (tensors, bytes, billions) = (1_199, 55_562_855_904, 26.90);
+    check(
+        qwen("qwen3.8-27b"),
+        Published { tensors, bytes, billions, cache_bytes_per_token: 65_536, fixed_state_mib: 149.6 },
+    );
+    let (tensors, bytes, billions) = (1_045, 71_903_645_408, 34.66);
+    check(
+        qwen("qwen3.6-35b-a3b"),
+        Published { tensors, bytes, billions, cache_bytes_per_token: 20_480, fixed_state_mib: 62.8 },
+    );
+}
+
+#[test]
+fn flash_next_loads_with_its_table_on_disk() {
+    let (tensors, bytes, billions) = (1_658, 359_999_963_128, 125.74 + 51.20);
+    let published =
+        Published { tensors, bytes, billions, cache_bytes_per_token: 24_576 + 768, fixed_state_mib: 112.6 };
+    if let Some(parts) = check(qwen("qwen3.8-flash-next"), published) {
+        assert_eq!(parts.ngram_table, 320_001_536 * 160 * 2);
+    }
+}
+
+#[test]
+fn glm_s_derived_pack_has_the_published_size() {
+    let Some(source) = glm() else { return };
+    let folder = packs::glm(source, 0).write();
+    let checkpoint = Checkpoint::open(folder.path()).unwrap();
+    let (tensors, gigabytes) = (checkpoint.tensors().len(), file_bytes(&checkpoint) / 1e9);
+    writeln!(stderr(), "GLM at 2.05 bpw: {tensors} tensors, {gigabytes:.2} GB").unwrap();
+    assert_near("the number of tensors", tensors as f64, 150_000.0, 2_000.0);
+    // The published size also has the index, the tokenizer and quantization_config.json. One more bit in
+    // one layer's experts would add 0.9 GB.
+    assert_near("the size in GB", gigabytes, 85.2, 0.2);
+    assert_near("billions of parameters", accounted(&checkpoint).parameters() as f64 / 1e9, 313.33, 0.01);
+}
+
+/// Checks that `serve`'s plan, with every drafter, holds `context_len` tokens in 110 GiB at a full step.
+fn plan_in_110_gib(checkpoint: &Checkpoint, context_len: usize) -> MemoryPlan {
+    let blueprint = accounted(checkpoint);
+    let (spec, tensors) = (blueprint.spec(), blueprint.bytes());
+    let drafters = Drafters::find(checkpoint, spec, tensors).unwrap();
+    // More than a tokenizer and the list of tensors take.
+    let options = Options { snapshots: 1, drafters, process_bytes: 512 << 20, ..Options::default() };
+    let plan = blueprint.plan(&Options { context_len: Some(context_len), ..options }).unwrap();
+    let Fit::Within(longest) = fit(spec, tensors, &options, 110 << 30).unwrap() else {
+        panic!("nothing fits")
+    };
+    let longest = blueprint.plan(&longest).unwrap();
+    let step_bytes = plan.buffer_bytes() + plan.working_bytes;
+    let parts = [plan.total_bytes(), tensors.resident, plan.state_bytes(), step_bytes, plan.drafter_bytes];
+    let parts = parts.map(|bytes| bytes as f64 / GIB);
+    let (name, most) = (spec.architecture, longest.context_len);
+    writeln!(stderr(), "{name}: total, weights, cache, step, drafters {parts:.2?} GiB; up to {most} tokens")
+        .unwrap();
+    assert!(plan.total_bytes() <= 110 << 30 && longest.context_len >= context_len);
+    assert_eq!((plan.step_rows, longest.step_rows), (2048, 2048));
+    plan
+}
+
+#[test]
+fn glm_s_99_gb_pack_holds_524_288_tokens_in_110_gib() {
+    let Some(source) = glm() else { return };
+    let folder = packs::glm(source, 16).write();
+    let eh_proj = Listed { name: "weight".to_owned(), dtype: Dtype::BF16, shape: vec![4096, 8192] };
+    write_sparse(&folder.path().join("mtp_eh_proj.st"), &[eh_proj]);
+    let checkpoint = Checkpoint::open(folder.path()).unwrap();
+    assert_near("the size in GB", file_bytes(&checkpoint) / 1e9, 99.73, 0.2);
+
+    let plan = plan_in_110_gib(&checkpoint, 524_288);
+    // The block is one more of the model's 11 latent layers.
+    let expected = plan.tensors.drafter + 4096 * 8192 * 2 + 524_288 * (11_264 + 704) / 11;
+    assert_near("the drafter's size", plan.drafter_bytes as f64, expected as f64, MIB);
+}
+
+#[test]
+fn mimo_s_105_gb_pack_holds_262_144_tokens_in_110_gib() {
+    let dflash = Listing::read("mimo-v2.6-flash", "dflash.config.json", "dflash.tensors.tsv");
+    let Some((source, dflash)) = mimo().zip(dflash) else { return };
+    // The pack's bitrates are not published. These give the shards alone its whole size, which is the
+    // hardest case: the drafter comes on top, in BF16.
+    let folder = packs::mimo(source, 15).write();
+    dflash.write_into(&folder.path().join("drafter"));
+    let checkpoint = Checkpoint::open(folder.path()).unwrap();
+    assert_near("the size in GB", file_bytes(&checkpoint) / 1e9, 105.8, 0.2);
+
+    let plan = plan_in_110_gib(&checkpoint, 262_144);
+    // Two slots of rings: 17 pages in each of DFlash's 5 layers, and 3 in each of 3 prediction blocks.
+    let rings = 2 * 64 * 8 * 2 * (5 * 17 * (128 + 128) + 3 * 3 * (192 + 128));
+    let weights = plan.tensors.drafter + dflash.tensors.iter().map(Listed::bytes).sum::<usize>();
+    assert_eq!(plan.drafter_bytes, weights + rings);
+}
+
+#[test]
+fn one_mimo_sequence_of_131_072_tokens_caches_under_2_9_gib() {
+    let Some(listing) = mimo() else { return };
+    let folder = listing.write();
+    let checkpoint = Checkpoint::open(folder.path()).unwrap();
+    let options = Options { context_len: Some(131_072), snapshots: 1, ..Options::default() };
+    let gib = Blueprint::new(&checkpoint).unwrap().plan(&options).unwrap().state_bytes() as f64 / GIB;
+    assert!((2.8..2.9).contains(&gib), "{gib} GiB");
+}
