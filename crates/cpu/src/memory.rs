@@ -23,13 +23,22 @@ impl Memory {
     /// Memory that will all be used, and so is worth huge pages: they spare a stream of weights a
     /// page walk every 4 KiB.
     pub fn dense(bytes: usize, what: &'static str) -> Result<Self> {
-        let memory = Self::new(bytes, what)?;
+        Ok(Self::new(bytes, what)?.huge_from(0))
+    }
+
+    /// Memory that fills from its start. Huge pages begin only once it has grown, so that they never
+    /// commit much more than is in use.
+    pub fn growing(bytes: usize, what: &'static str) -> Result<Self> {
+        Ok(Self::new(bytes, what)?.huge_from(4 << 20))
+    }
+
+    fn huge_from(self, #[cfg_attr(not(target_os = "linux"), expect(unused))] start: usize) -> Self {
         #[cfg(target_os = "linux")]
-        if let Some(map) = &memory.0 {
+        if let Some(map) = self.0.as_ref().filter(|map| start < map.len()) {
             // Only a hint: a kernel without huge pages refuses it.
-            let _ = map.advise(memmap2::Advice::HugePage);
+            let _ = map.advise_range(memmap2::Advice::HugePage, start, map.len() - start);
         }
-        Ok(memory)
+        self
     }
 
     /// All of it, which may be nothing, as floats.

@@ -8,7 +8,7 @@ use ettin_ops::CacheType::{self, F16, F32, Q4_0, Q8_0};
 use crate::simd::{Floats, Ints, LANES, Simd, array, array_mut};
 
 pub const BLOCK: usize = CacheType::BLOCK;
-pub const SCALE_BYTES: usize = 2;
+const SCALE_BYTES: usize = 2;
 
 /// The size of the codes that one lane loads.
 #[inline(always)]

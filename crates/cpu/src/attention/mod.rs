@@ -36,12 +36,13 @@ pub struct Caches {
 
 impl Caches {
     pub fn alloc_cache(&mut self, shape: CacheShape) -> Result<()> {
+        let cache = Cache::new(shape)?;
         if let Some(stage) = stage_shape(shape)
             && self.stages.iter().all(|known| known.shape != stage)
         {
             self.stages.push(Cache::new(stage)?);
         }
-        self.caches.push(Cache::new(shape)?);
+        self.caches.push(cache);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytemuck::cast_slice;
 use ettin_ops::{CacheType, Entry, PAGE_TOKENS, Result};
 
-use super::codec::{self, BLOCK, SCALE_BYTES, for_each_type};
+use super::codec::{self, BLOCK, for_each_type};
 use super::product::Lines;
 use crate::memory::Memory;
 use crate::simd::{Floats, Ints, LANES, Simd, VECTOR_BYTES, array, array_mut, unroll, vectorised};
@@ -22,30 +22,28 @@ const UNWIDENED_ROWS: usize = 12;
 
 /// Up to [`SIDE`] entries, in pieces of consecutive places.
 pub struct Block {
-    firsts: [usize; SIDE],
-    pieces: usize,
-    /// A power of two.
+    places: [usize; SIDE],
+    len: usize,
+    /// It divides [`SIDE`].
     piece_len: usize,
 }
 
 impl Block {
     pub fn new(piece_len: usize) -> Self {
-        Self { firsts: [0; SIDE], pieces: 0, piece_len }
+        Self { places: [0; SIDE], len: 0, piece_len }
     }
 
     /// Takes as many pieces as fit, by their first places.
     pub fn fill(&mut self, firsts: impl Iterator<Item = usize>) {
-        let room = &mut self.firsts[..SIDE / self.piece_len];
-        self.pieces = room.iter_mut().zip(firsts).map(|(piece, first)| *piece = first).count();
+        self.len = 0;
+        for (piece, first) in self.places.chunks_exact_mut(self.piece_len).zip(firsts) {
+            piece.iter_mut().enumerate().for_each(|(index, place)| *place = first + index);
+            self.len += piece.len();
+        }
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = Range<usize>> {
-        self.firsts[..self.pieces].iter().map(|&first| first..first + self.piece_len)
-    }
-
-    #[inline(always)]
-    fn place(&self, index: usize) -> usize {
-        self.firsts[(index >> self.piece_len.trailing_zeros()) % SIDE] + (index & (self.piece_len - 1))
+        self.places[..self.len].iter().step_by(self.piece_len).map(|&first| first..first + self.piece_len)
     }
 }
 
@@ -107,7 +105,7 @@ pub struct Tile<'a> {
 impl Plane {
     pub fn new(entry: Entry, places: usize, transposed: bool) -> Result<Self> {
         let layout = Layout { entry, entry_bytes: entry.bytes(), transposed };
-        Ok(Self { layout, memory: Memory::new(places.saturating_mul(entry.bytes()), "keys and values")? })
+        Ok(Self { layout, memory: Memory::growing(places.saturating_mul(entry.bytes()), "keys and values")? })
     }
 
     /// A line for each channel. Columns outside the tile's entries hold anything.
@@ -121,16 +119,15 @@ impl Plane {
         if !self.layout.transposed {
             for first in (tile.entries.start / LANES * LANES..tile.entries.end).step_by(LANES) {
                 self.widen_entries::<S>(
-                    tile.block,
+                    &tile.block.places[first..tile.entries.end.min(first + LANES)],
                     first_channel,
-                    first..tile.entries.end.min(first + LANES),
                     waiting,
                 );
                 transpose::<S>(waiting, self.blocks(first_channel) * BLOCK, &mut widened[first..]);
             }
-        } else if self.is_read_in_place(tile) {
+        } else if self.is_read_in_place::<S>(tile) {
             let start =
-                tile.block.firsts[0] * self.layout.entry_bytes + SIDE * self.channel_offset(first_channel);
+                tile.block.places[0] * self.layout.entry_bytes + SIDE * self.channel_offset(first_channel);
             return Lines::halves(&self.memory[start..], SIDE);
         } else {
             self.widen_channels::<S>(tile.block, first_channel, widened);
@@ -145,21 +142,21 @@ impl Plane {
         first_channel: usize,
         scratch: &'a mut [f32],
     ) -> Lines<'a> {
-        if self.is_read_in_place(tile) {
-            let start = tile.block.firsts[0] * self.layout.entry_bytes + self.channel_offset(first_channel);
+        if self.is_read_in_place::<S>(tile) {
+            let start = tile.block.places[0] * self.layout.entry_bytes + self.channel_offset(first_channel);
             return Lines::halves(&self.memory[start..], self.layout.entry.width.next_multiple_of(BLOCK));
         }
         self.widen_entries::<S>(
-            tile.block,
+            &tile.block.places[tile.entries.clone()],
             first_channel,
-            tile.entries.clone(),
             &mut scratch[tile.entries.start * SIDE..],
         );
         Lines::floats(cast_slice(scratch), SIDE)
     }
 
-    fn is_read_in_place(&self, tile: &Tile) -> bool {
-        self.layout.entry.element == CacheType::F16
+    fn is_read_in_place<S: Simd>(&self, tile: &Tile) -> bool {
+        S::SPECIALISES
+            && self.layout.entry.element == CacheType::F16
             && tile.block.piece_len == SIDE
             && tile.rows <= UNWIDENED_ROWS
     }
@@ -173,27 +170,18 @@ impl Plane {
         (self.layout.entry.width - first_channel).min(SIDE).div_ceil(BLOCK)
     }
 
-    fn widen_entries<S: Simd>(
-        &self,
-        block: &Block,
-        first_channel: usize,
-        entries: Range<usize>,
-        lines: &mut [f32],
-    ) {
+    fn widen_entries<S: Simd>(&self, places: &[usize], first_channel: usize, lines: &mut [f32]) {
         let (Layout { entry: Entry { element, .. }, entry_bytes, .. }, blocks) =
             (self.layout, self.blocks(first_channel));
         let bytes = &self.memory[self.channel_offset(first_channel)..];
         vectorised!(
             S,
             for_each_type!(element => {
-                let block_bytes = codec::block_bytes(element);
-                for (entry, line) in entries.zip(lines.as_chunks_mut::<SIDE>().0) {
-                    let start = block.place(entry) * entry_bytes;
-                    unroll!(index in SIDE / BLOCK => if index < blocks {
-                        let start = start + index * block_bytes;
-                        let halves = codec::decode_block::<S>(element, &bytes[start..start + block_bytes]);
-                        unroll!(half in 2 => halves[half].store(array_mut(line, index * BLOCK + half * LANES)));
-                    });
+                let entries = places.iter().map(|place| place * entry_bytes).zip(lines.as_chunks_mut().0);
+                if blocks == 1 {
+                    widen_blocks::<S, 1>(element, bytes, entries);
+                } else {
+                    widen_blocks::<S, { SIDE / BLOCK }>(element, bytes, entries);
                 }
             })
         )
@@ -201,29 +189,53 @@ impl Plane {
 
     fn widen_channels<S: Simd>(&self, block: &Block, first_channel: usize, lines: &mut [f32]) {
         let (element, blocks) = (self.layout.entry.element, self.blocks(first_channel));
-        let page = &self.memory[block.firsts[0] * self.layout.entry_bytes..];
-        let (bytes, lines) =
-            (&page[SIDE * self.channel_offset(first_channel)..], &mut lines[..blocks * BLOCK * SIDE]);
+        let page = &self.memory[block.places[0] * self.layout.entry_bytes..];
+        let (bytes, lines) = (&page[SIDE * self.channel_offset(first_channel)..], lines.as_chunks_mut().0);
         vectorised!(
             S,
             for_each_type!(element => {
-                let (unit, blocks) = (codec::unit_bytes(element), bytes.chunks_exact(SIDE * codec::block_bytes(element)));
-                for (block, lines) in blocks.zip(lines.as_chunks_mut::<{ BLOCK * SIDE }>().0) {
-                    let mut scales = [S::F::splat(1.0); SIDE / LANES];
-                    if codec::is_quantized(element) {
-                        let stored = &block[SIDE * codec::code_bytes(element)..];
-                        unroll!(at in SIDE / LANES => scales[at] = S::F::load_f16(array(stored, at * LANES * SCALE_BYTES)));
-                    }
-                    for channel in 0..LANES {
-                        unroll!(at in SIDE / LANES => {
-                            let start = channel * SIDE + at * LANES;
-                            let halves = codec::decode::<S>(element, &block[start * unit..], LANES * SIDE * unit, scales[at]);
-                            unroll!(half in 2 => halves[half].store(array_mut(lines, start + half * LANES * SIDE)));
-                        });
-                    }
+                let stored = bytes.chunks_exact(SIDE * codec::block_bytes(element));
+                for (stored, lines) in stored.zip(&mut lines[..blocks]) {
+                    widen_transposed::<S>(element, stored, lines);
                 }
             })
         )
+    }
+}
+
+/// Widens one block of each entry of a page: lines of codes, and then a line of scales.
+#[inline(always)]
+fn widen_transposed<S: Simd>(element: CacheType, stored: &[u8], lines: &mut [f32; BLOCK * SIDE]) {
+    let (codes, scale_line) = stored.split_at(SIDE * codec::code_bytes(element));
+    let (unit, mut scales) = (codec::unit_bytes(element), [S::F::splat(1.0); SIDE / LANES]);
+    if codec::is_quantized(element) {
+        for (scales, stored) in scales.iter_mut().zip(scale_line.as_chunks().0) {
+            *scales = S::F::load_f16(stored);
+        }
+    }
+    for channel in 0..LANES {
+        unroll!(at in SIDE / LANES => {
+            let start = channel * SIDE + at * LANES;
+            let halves = codec::decode::<S>(element, &codes[start * unit..], LANES * SIDE * unit, scales[at]);
+            unroll!(half in 2 => halves[half].store(array_mut(lines, start + half * LANES * SIDE)));
+        });
+    }
+}
+
+/// Widens `N` blocks from each start into its line.
+#[inline(always)]
+fn widen_blocks<'a, S: Simd, const N: usize>(
+    element: CacheType,
+    bytes: &[u8],
+    entries: impl Iterator<Item = (usize, &'a mut [f32; SIDE])>,
+) {
+    let block_bytes = codec::block_bytes(element);
+    for (start, line) in entries {
+        let blocks = &bytes[start..][..N * block_bytes];
+        unroll!(index in N => {
+            let halves = codec::decode_block::<S>(element, &blocks[index * block_bytes..]);
+            unroll!(half in 2 => halves[half].store(array_mut(line, index * BLOCK + half * LANES)));
+        });
     }
 }
 
@@ -261,8 +273,8 @@ fn transpose<S: Simd>(from: &[f32], channels: usize, to: &mut [f32]) {
     })
 }
 
-/// With a constant mask, the optimiser makes one shuffle of this and the swap before it.
 #[inline(always)]
 fn blend<S: Simd>(mask: S::I, clear: S::F, set: S::F) -> S::F {
-    S::from_bits(S::to_bits(clear) & (mask ^ S::I::splat(u32::MAX)) | S::to_bits(set) & mask)
+    let clear = S::to_bits(clear);
+    S::from_bits(clear ^ ((clear ^ S::to_bits(set)) & mask))
 }

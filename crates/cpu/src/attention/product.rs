@@ -2,6 +2,7 @@
 //!
 //! Each result is a chain of fused multiply-adds in the order of the lines, so tiling never changes its bits.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::plane::{Block, Plane, SIDE, Tile};
@@ -145,88 +146,118 @@ impl Product<'_> {
     }
 
     fn tiles<S: Simd, const HALVES: bool, const R: usize>(&mut self, rows: Range<usize>, ahead: &mut Ahead) {
+        let Self { factor_stride, lines: Lines { line_bytes, .. }, out_stride, accumulate, .. } = *self;
+        let vector_bytes = if HALVES { VECTOR_BYTES / 2 } else { VECTOR_BYTES };
+        let (first, end) = (self.columns.start / LANES, self.columns.end.div_ceil(LANES));
+        let depth = self.depth.len();
+        let (factors, bytes) =
+            (&self.factors[self.depth.start..], &self.lines.bytes[self.depth.start * line_bytes..]);
+        assert!(depth > 0 && !rows.is_empty() && rows.len().is_multiple_of(R));
+        assert!((rows.end - 1) * factor_stride + depth <= factors.len());
+        assert!((depth - 1) * line_bytes + end * vector_bytes <= bytes.len());
+        assert!((rows.end - 1) * out_stride + end * LANES <= self.out.len());
+        let out = &mut *self.out;
         vectorised!(S, {
-            let (first, end) = (self.columns.start / LANES, self.columns.end.div_ceil(LANES));
             for row in rows.step_by(R) {
                 let mut vector = first;
                 while vector < end {
-                    let ahead = (vector == first && ahead.at < ahead.end).then_some(&mut *ahead);
-                    vector += if const { S::REGISTERS >= 4 * R + 4 } && end - vector >= 4 {
-                        self.tile::<S, HALVES, R, 4>(row, vector, ahead)
-                    } else if const { S::REGISTERS >= 2 * R + 2 } && end - vector >= 2 {
-                        self.tile::<S, HALVES, R, 2>(row, vector, ahead)
-                    } else {
-                        self.tile::<S, HALVES, R, 1>(row, vector, ahead)
+                    let ahead = (vector == first).then_some(&mut *ahead);
+                    // SAFETY: by the assertions, every row, line and column lies inside its slice.
+                    vector += unsafe {
+                        let kernel = Kernel::<S, HALVES, R> {
+                            factors: factors.get_unchecked(row * factor_stride..),
+                            factor_stride,
+                            bytes: bytes.get_unchecked(vector * vector_bytes..),
+                            line_bytes,
+                            depth,
+                            out_stride,
+                            accumulate,
+                            simd: PhantomData,
+                        };
+                        let out = out.get_unchecked_mut(row * out_stride + vector * LANES..);
+                        if const { S::REGISTERS >= 4 * R + 4 } && end - vector >= 4 {
+                            kernel.run::<4>(out, ahead)
+                        } else if const { S::REGISTERS >= 2 * R + 2 } && end - vector >= 2 {
+                            kernel.run::<2>(out, ahead)
+                        } else {
+                            kernel.run::<1>(out, ahead)
+                        }
                     };
                 }
             }
         })
     }
-
-    /// Does `R` rows by `V` vectors of columns, and returns `V`.
-    #[inline(always)]
-    fn tile<S: Simd, const HALVES: bool, const R: usize, const V: usize>(
-        &mut self,
-        first_row: usize,
-        first_vector: usize,
-        ahead: Option<&mut Ahead>,
-    ) -> usize {
-        let (Lines { bytes, line_bytes, .. }, depth) = (self.lines, self.depth.len());
-        let vector_bytes = if HALVES { VECTOR_BYTES / 2 } else { VECTOR_BYTES };
-        let bytes = &bytes[self.depth.start * line_bytes + first_vector * vector_bytes..];
-        assert!(depth > 0 && (depth - 1) * line_bytes + V * vector_bytes <= bytes.len());
-        let (out, out_stride) =
-            (&mut self.out[first_row * self.out_stride + first_vector * LANES..], self.out_stride);
-        let (mut factors, mut sums) = ([self.factors; R], [[S::F::splat(0.0); V]; R]);
-        unroll!(row in R => factors[row] = &self.factors[(first_row + row) * self.factor_stride + self.depth.start..][..depth]);
-        if self.accumulate {
-            unroll!(row in R => {
-                let out = &out[row * out_stride..][..V * LANES];
-                unroll!(vector in V => sums[row][vector] = S::F::load(array(out, vector * LANES)));
-            });
-        }
-        let mut index = 0;
-        if let Some(ahead) = ahead {
-            let (mut at, end, pace) = (ahead.at, ahead.end, ahead.pace);
-            while index < depth && at < end {
-                let address = ahead.addresses[at / Ahead::ONE % Ahead::CAPACITY];
-                unroll!(line in 2 => prefetch(address.wrapping_add(line * VECTOR_BYTES)));
-                // SAFETY: by the assertion, `V` vectors lie inside each of the first `depth` lines.
-                let line =
-                    unsafe { bytes.get_unchecked(index * line_bytes..).get_unchecked(..V * vector_bytes) };
-                add_line::<S, HALVES, R, V>(&mut sums, &factors, index, line);
-                (index, at) = (index + 1, at + pace);
-            }
-            ahead.at = at;
-        }
-        for index in index..depth {
-            // SAFETY: as above.
-            let line = unsafe { bytes.get_unchecked(index * line_bytes..).get_unchecked(..V * vector_bytes) };
-            add_line::<S, HALVES, R, V>(&mut sums, &factors, index, line);
-        }
-        unroll!(row in R => {
-            let out = &mut out[row * out_stride..][..V * LANES];
-            unroll!(vector in V => sums[row][vector].store(array_mut(out, vector * LANES)));
-        });
-        V
-    }
 }
 
-#[inline(always)]
-fn add_line<S: Simd, const HALVES: bool, const R: usize, const V: usize>(
-    sums: &mut [[S::F; V]; R],
-    factors: &[&[f32]; R],
-    index: usize,
-    line: &[u8],
-) {
-    let mut columns = [S::F::splat(0.0); V];
-    unroll!(vector in V => columns[vector] = if HALVES {
-        S::F::load_f16(array(line, vector * VECTOR_BYTES / 2))
-    } else {
-        S::from_bits(S::I::load(array(line, vector * VECTOR_BYTES)))
-    });
-    unroll!(row in R => {
-        let factor = S::F::splat(factors[row][index]);
-        unroll!(vector in V => sums[row][vector] = columns[vector].mul_add(factor, sums[row][vector]));
-    });
+/// `R` rows of a product, from some column on. A tile is too short to check its bounds each time.
+struct Kernel<'a, S, const HALVES: bool, const R: usize> {
+    factors: &'a [f32],
+    factor_stride: usize,
+    bytes: &'a [u8],
+    line_bytes: usize,
+    depth: usize,
+    out_stride: usize,
+    accumulate: bool,
+    simd: PhantomData<S>,
+}
+
+impl<S: Simd, const HALVES: bool, const R: usize> Kernel<'_, S, HALVES, R> {
+    /// Does `V` vectors of columns, and returns `V`.
+    ///
+    /// # Safety
+    /// Each row must have `depth` factors and `V` vectors of `out`, and each line `V` vectors.
+    #[inline(always)]
+    unsafe fn run<const V: usize>(&self, out: &mut [f32], ahead: Option<&mut Ahead>) -> usize {
+        let mut sums = [[S::F::splat(0.0); V]; R];
+        // SAFETY: the caller vouches for every access.
+        unsafe {
+            if self.accumulate {
+                unroll!(row in R => {
+                    let out = out.get_unchecked(row * self.out_stride..).get_unchecked(..V * LANES);
+                    unroll!(vector in V => sums[row][vector] = S::F::load(array(out, vector * LANES)));
+                });
+            }
+            let mut index = 0;
+            if let Some(ahead) = ahead {
+                let (mut at, end, pace) = (ahead.at, ahead.end, ahead.pace);
+                while index < self.depth && at < end {
+                    let address = ahead.addresses[at / Ahead::ONE % Ahead::CAPACITY];
+                    unroll!(line in 2 => prefetch(address.wrapping_add(line * VECTOR_BYTES)));
+                    self.add_line(&mut sums, index);
+                    (index, at) = (index + 1, at + pace);
+                }
+                ahead.at = at;
+            }
+            for index in index..self.depth {
+                self.add_line(&mut sums, index);
+            }
+            unroll!(row in R => {
+                let out = out.get_unchecked_mut(row * self.out_stride..).get_unchecked_mut(..V * LANES);
+                unroll!(vector in V => sums[row][vector].store(array_mut(out, vector * LANES)));
+            });
+        }
+        V
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run), and `index` must be under `depth`.
+    #[inline(always)]
+    unsafe fn add_line<const V: usize>(&self, sums: &mut [[S::F; V]; R], index: usize) {
+        let vector_bytes = if HALVES { VECTOR_BYTES / 2 } else { VECTOR_BYTES };
+        // SAFETY: the caller vouches for the line.
+        let line =
+            unsafe { self.bytes.get_unchecked(index * self.line_bytes..).get_unchecked(..V * vector_bytes) };
+        let mut columns = [S::F::splat(0.0); V];
+        unroll!(vector in V => columns[vector] = if HALVES {
+            S::F::load_f16(array(line, vector * vector_bytes))
+        } else {
+            S::from_bits(S::I::load(array(line, vector * vector_bytes)))
+        });
+        unroll!(row in R => {
+            // SAFETY: the caller vouches for the factor.
+            let factor = unsafe { *self.factors.get_unchecked(row * self.factor_stride + index) };
+            let factor = S::F::splat(factor);
+            unroll!(vector in V => sums[row][vector] = columns[vector].mul_add(factor, sums[row][vector]));
+        });
+    }
 }

@@ -186,7 +186,9 @@ fn ranks<S: Simd>(dots: &[f32], weights: Option<&[f32]>) -> [u32; SIDE] {
     let (mut sums, mut scores, mut ranks) = ([zero; SIDE / LANES], [0.0; SIDE], [0; SIDE]);
     for (head, dots) in dots.as_chunks::<SIDE>().0.iter().enumerate() {
         let weight = S::F::splat(weights.map_or(1.0, |weights| weights[head]));
-        unroll!(at in SIDE / LANES => sums[at] = S::F::load(array(dots, at * LANES)).max(zero).mul_add(weight, sums[at]));
+        unroll!(at in SIDE / LANES => {
+            sums[at] = S::F::load(array(dots, at * LANES)).max(zero).mul_add(weight, sums[at]);
+        });
     }
     unroll!(at in SIDE / LANES => sums[at].store(array_mut(&mut scores, at * LANES)));
     ranks.iter_mut().zip(scores).for_each(|(out, score)| *out = rank(score));
