@@ -8,7 +8,7 @@ use crate::available;
 use crate::report::size;
 
 /// A thread's stack and working memory.
-const THREAD_BYTES: usize = 512 << 10;
+const THREAD_BYTES: usize = 1 << 20;
 
 /// The memory that a model may take.
 pub struct Guard {

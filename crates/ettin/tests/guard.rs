@@ -76,7 +76,7 @@ fn the_default_context_is_the_longest_that_fits_and_a_refusal_s_advice_works() {
     // The process's own size varies a little from run to run.
     let advised = number_after(&refusal, "it fits with -c ");
     assert!(advised >= longest && advised < 1.5 * longest, "{refusal}");
-    run(&format!("--memory 0.501 -c {advised}"), 0);
+    run(&format!("--memory 0.51 -c {advised}"), 0);
 
     assert!(run("-ctk q5_1", 1).contains("f32, f16, q8_0, q4_0"));
     assert!(run("--memory 0", 1).contains("GiB"));

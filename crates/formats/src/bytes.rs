@@ -10,6 +10,9 @@ use memmap2::{Advice, Mmap};
 
 use crate::{Error, Result};
 
+/// How far from a byte that was read the kernel may have mapped cached pages: one page table's reach.
+const MAPPED_AROUND_BYTES: usize = 2 << 20;
+
 enum Storage {
     Mapped(Mmap),
     Owned(Vec<u8>),
@@ -45,8 +48,8 @@ impl Bytes {
         Self { storage: Arc::clone(&self.storage), range: self.absolute(range) }
     }
 
-    /// Drops the mapped pages that `range` touches from the process's resident set. They stay
-    /// readable, and come back from the file when next used. Owned bytes are left alone.
+    /// Drops from the process's resident set the pages that reading `range` may have mapped, which include
+    /// its neighbours'. They stay readable, and come back when next used. Owned bytes are left alone.
     ///
     /// # Panics
     /// If `range` is out of bounds.
@@ -55,6 +58,8 @@ impl Bytes {
         if let Storage::Mapped(map) = &*self.storage
             && !range.is_empty()
         {
+            let range = range.start.saturating_sub(MAPPED_AROUND_BYTES)
+                ..map.len().min(range.end + MAPPED_AROUND_BYTES);
             // SAFETY: a read-only file mapping has no private pages to lose, so every live
             // reference still reads the same bytes. memmap2 rounds the start down to a page and the
             // kernel rounds the end up. A failure only leaves the pages resident.

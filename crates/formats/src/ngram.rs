@@ -7,9 +7,6 @@ use std::sync::Arc;
 use crate::exl3::decode_ring;
 use crate::{BlockType, Bytes, e4m3_to_f32};
 
-/// How far from a byte that was read the kernel may have mapped cached pages: one page table.
-const MAPPED_AROUND_BYTES: usize = 2 << 20;
-
 #[derive(Clone, Debug)]
 pub(crate) enum Encoding {
     Blocks(BlockType),
@@ -81,8 +78,8 @@ impl NgramTable {
     /// Drops from the resident set the pages that decoding `row` brought in. The system's page cache
     /// keeps them for as long as it has room.
     pub fn release(&self, row: usize) {
-        let (shard, Range { start, end }) = self.locate(row);
-        shard.release(start.saturating_sub(MAPPED_AROUND_BYTES)..shard.len().min(end + MAPPED_AROUND_BYTES));
+        let (shard, range) = self.locate(row);
+        shard.release(range);
     }
 
     fn locate(&self, row: usize) -> (&Bytes, Range<usize>) {

@@ -20,6 +20,9 @@ const ACTIVATION_BYTES: usize = 64 << 20;
 /// Rows that a device prepares at once for a projection or for its experts.
 const WORKING_ROWS: usize = 512;
 
+/// Attention's partial results, table rows on their way out, and rounding to huge pages.
+const FIXED_WORKING_BYTES: usize = 24 << 20;
+
 /// What a user or a command chooses about memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Options {
@@ -213,7 +216,8 @@ fn working_bytes(spec: &ModelSpec, widest: usize, step_rows: usize) -> usize {
             step_rows * spec.hidden_size + routed_rows * (2 * experts.width + spec.hidden_size)
         }
     });
-    WORKING_ROWS.min(step_rows) * widest * 2 + expert_values.max().unwrap_or(0) * size_of::<f32>()
+    let input_bytes = WORKING_ROWS.min(step_rows) * widest * 2;
+    FIXED_WORKING_BYTES + input_bytes + expert_values.max().unwrap_or(0) * size_of::<f32>()
 }
 
 /// Whole pages where possible, which also suits the kernels' tiles.

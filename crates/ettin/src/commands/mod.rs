@@ -16,7 +16,7 @@ pub enum Command {
     Bench(bench::Args),
     /// Write the logits of some token ids as safetensors
     Logits(logits::Args),
-    /// Show a model's architecture, tensors, bits per weight and overlays
+    /// Show a model's architecture, memory plan, tensors, bits per weight and overlays
     Inspect(inspect::Args),
 }
 

@@ -151,6 +151,10 @@ fn listing_a_layer_reads_none_of_it_and_a_table_stays_on_disk() {
     let table = checkpoint.ngram_table("t", 1, 160).unwrap();
     assert_eq!(resident_kib(&path), 0);
 
+    // Reading scales maps parts of the tensors beside them too.
+    checkpoint.verify("p").unwrap();
+    assert_eq!(resident_kib(&path), 0);
+
     let rows = (10_000..40_000).step_by(997);
     rows.clone().for_each(|row| table.decode_row(row, 0, &mut [0.0; 160]));
     assert!(resident_kib(&path) > 0);

@@ -3,8 +3,6 @@
 mod listing;
 mod packs;
 
-use std::io::{Write, stderr};
-
 use ettin_formats::{Checkpoint, Dtype};
 use ettin_model::{Blueprint, Drafters, Fit, MemoryPlan, Options, TensorBytes, fit};
 use listing::{Listed, Listing, write_sparse};
@@ -120,7 +118,7 @@ fn glm_s_derived_pack_has_the_published_size() {
     let folder = packs::glm(source, 0).write();
     let checkpoint = Checkpoint::open(folder.path()).unwrap();
     let (tensors, gigabytes) = (checkpoint.tensors().len(), file_bytes(&checkpoint) / 1e9);
-    writeln!(stderr(), "GLM at 2.05 bpw: {tensors} tensors, {gigabytes:.2} GB").unwrap();
+    println!("GLM at 2.05 bpw: {tensors} tensors, {gigabytes:.2} GB");
     assert_near("the number of tensors", tensors as f64, 150_000.0, 2_000.0);
     // The published size also has the index, the tokenizer and quantization_config.json. One more bit in
     // one layer's experts would add 0.9 GB.
@@ -144,8 +142,7 @@ fn plan_in_110_gib(checkpoint: &Checkpoint, context_len: usize) -> MemoryPlan {
     let parts = [plan.total_bytes(), tensors.resident, plan.state_bytes(), step_bytes, plan.drafter_bytes];
     let parts = parts.map(|bytes| bytes as f64 / GIB);
     let (name, most) = (spec.architecture, longest.context_len);
-    writeln!(stderr(), "{name}: total, weights, cache, step, drafters {parts:.2?} GiB; up to {most} tokens")
-        .unwrap();
+    println!("{name}: total, weights, cache, step, drafters {parts:.2?} GiB; up to {most} tokens");
     assert!(plan.total_bytes() <= 110 << 30 && longest.context_len >= context_len);
     assert_eq!((plan.step_rows, longest.step_rows), (2048, 2048));
     plan

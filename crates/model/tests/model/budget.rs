@@ -30,7 +30,8 @@ fn a_fit_is_the_longest_within_the_budget_and_a_refusal_s_advice_works() {
             rng.usize(low..2 * low)
         };
         let (resident, context_len, step_rows) = (scattered(20..25), scattered(0..19), scattered(0..11));
-        let (budget, tensors) = (scattered(21..29), TensorBytes { resident, ..TensorBytes::default() });
+        let (budget, tensors) =
+            ((24 << 20) + scattered(21..29), TensorBytes { resident, ..TensorBytes::default() });
         let asked = Options {
             context_len: rng.bool().then_some(context_len),
             step_rows: (rng.u8(..4) == 0).then_some(step_rows),
