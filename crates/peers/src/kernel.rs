@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use ettin_formats::Matrix;
 use ettin_formats::exl3::{Codebook, Linear};
-use ettin_ops::{Batch, Device, Op, Phase, Precision, Row, Source, Target, Usage, Weight};
+use ettin_ops::{Batch, Device, Op, Past, Phase, Precision, Row, Source, Target, Usage, Weight};
 
 use crate::rounds::Rounds;
 use crate::{Method, program};
@@ -58,7 +58,7 @@ fn our_rate(device: &mut dyn Device, weights: &[Weight], rows: usize, passes: us
     let gaussian = |_| (-2.0 * (1.0 - random.f32()).ln()).sqrt() * (TAU * random.f32()).cos();
     let values: Vec<f32> = (0..rows * INPUTS).map(gaussian).collect();
     let mut batch = Batch::default();
-    batch.push_run(Phase::Decode, 0, &[0], (0..rows).map(|position| Row::token(0, position, true)));
+    batch.push_run(Phase::Decode, Past::default(), (0..rows).map(|position| Row::token(0, position, true)));
     device.begin(&batch)?;
     device.write(input, &values)?;
 
