@@ -1,0 +1,110 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// The gated delta rule for value head x of run y. A thread keeps one value channel's state in registers, and
+// a subgroup prepares and finishes one of each few tokens.
+
+#include "common.glsl"
+#include "step.glsl"
+
+layout(constant_id = 3) const uint KEY_WIDTH = 128;
+
+const uint BLOCK = 4;
+const float LENGTH_EPSILON = 1e-6;
+
+layout(push_constant) uniform Arguments {
+    Words runs;
+    Floats queries;
+    Floats keys;
+    Floats values;
+    Floats betas;
+    Floats decays;
+    Floats decay_bias;
+    Floats decay_rates;
+    Floats norm;
+    MutableFloats states;
+    MutableFloats results;
+    uint key_heads;
+    uint width;
+    uint tiled;
+    // Decay logits in a head.
+    uint decay_len;
+    // Zero stands for softplus.
+    float bound;
+    float epsilon;
+};
+
+// For each key channel: the decay, the key, and the key and the query times the decay.
+shared vec4 factors[BLOCK * KEY_WIDTH];
+// Beta, and the product of the query and the key.
+shared vec2 gains[BLOCK];
+// Each token's values, and then its results.
+shared float channels[BLOCK * THREADS];
+
+#define LANES(index, count) for (uint index = gl_SubgroupInvocationID; index < count; index += SUBGROUP)
+#define OWN_TOKENS(count) for (uint token = gl_SubgroupID; token < count; token += THREADS / SUBGROUP)
+
+float decay_of(uint row, uint channel) {
+    uint at = gl_WorkGroupID.x * decay_len + min(channel, decay_len - 1);
+    float logit = decays.at[row * gl_NumWorkGroups.x * decay_len + at] + decay_bias.at[at];
+    float rate = decay_rates.at[gl_WorkGroupID.x], small = exp(-abs(logit));
+    if (bound != 0.0) return exp(bound * sigmoid(rate * logit));
+    // A GPU's logarithm is poor near 1.
+    float excess = small < 0.03 ? small * (1.0 - small * (0.5 - small * (1.0 / 3.0 - small / 4.0))) : log(1.0 + small);
+    return exp(-rate * (max(logit, 0.0) + excess));
+}
+
+void prepare(uint token, uint row) {
+    uint heads = gl_NumWorkGroups.x, head = gl_WorkGroupID.x;
+    uint start = (row * key_heads + (tiled != 0 ? head % key_heads : head / (heads / key_heads))) * KEY_WIDTH;
+    vec3 products = vec3(0.0);
+    LANES(at, KEY_WIDTH) {
+        vec2 pair = vec2(queries.at[start + at], keys.at[start + at]);
+        products += pair.xyx * pair.xyy;
+    }
+    products = subgroupAdd(products);
+    vec2 scales = inversesqrt((products.xy + LENGTH_EPSILON) * vec2(KEY_WIDTH, 1));
+    LANES(at, KEY_WIDTH) {
+        float decay = decay_of(row, at), key = keys.at[start + at] * scales.y;
+        factors[token * KEY_WIDTH + at] = vec4(decay, key, key * decay, queries.at[start + at] * scales.x * decay);
+    }
+    LANES(at, width) channels[token * THREADS + at] = values.at[(row * heads + head) * width + at];
+    if (subgroupElect()) gains[token] = vec2(sigmoid(betas.at[row * heads + head]), products.z * scales.x * scales.y);
+}
+
+void finish(uint token, uint row) {
+    float squares = 0.0;
+    LANES(at, width) squares = fma(channels[token * THREADS + at], channels[token * THREADS + at], squares);
+    float scale = inversesqrt(subgroupAdd(squares) / width + epsilon);
+    uint start = (row * gl_NumWorkGroups.x + gl_WorkGroupID.x) * width;
+    LANES(at, width) results.at[start + at] = channels[token * THREADS + at] * scale * norm.at[at];
+}
+
+void main() {
+    Run run = run_at(runs, gl_WorkGroupID.y);
+    uint start = (run.slot * gl_NumWorkGroups.x + gl_WorkGroupID.x) * KEY_WIDTH * width + THREAD;
+    float state[KEY_WIDTH];
+    [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) state[at] = 0.0;
+    if (run.cached_len > 0 && THREAD < width) {
+        [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) state[at] = states.at[start + at * width];
+    }
+    for (uint first = 0; first < run.rows; first += BLOCK) {
+        uint count = min(BLOCK, run.rows - first);
+        OWN_TOKENS(count) prepare(token, run.first_row + first + token);
+        barrier();
+        [[dont_unroll]] for (uint token = 0; token < count; token++) {
+            vec2 read = vec2(0.0);
+            [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) read = fma(vec2(state[at]), factors[token * KEY_WIDTH + at].zw, read);
+            float error = (channels[token * THREADS + THREAD] - read.x) * gains[token].x;
+            channels[token * THREADS + THREAD] = fma(error, gains[token].y, read.y);
+            [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) {
+                vec2 factor = factors[token * KEY_WIDTH + at].xy;
+                state[at] = fma(state[at], factor.x, error * factor.y);
+            }
+        }
+        barrier();
+        OWN_TOKENS(count) finish(token, run.first_row + first + token);
+    }
+    if (THREAD < width) {
+        [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) states.at[start + at * width] = state[at];
+    }
+}

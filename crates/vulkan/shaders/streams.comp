@@ -1,0 +1,46 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// Reads or writes one channel of the streams of row y.
+
+#include "common.glsl"
+
+layout(constant_id = 3) const uint N = 4;
+
+const uint READ_MEAN = 0, READ_MIXED = 1, READ_GATED = 2, FILL = 3, WRITE_MIXED = 4, WRITE_GATED = 5;
+
+layout(push_constant) uniform Arguments {
+    Floats from;
+    Floats weights;
+    MutableFloats to;
+    uint width;
+    uint kind;
+};
+
+#define EACH(index) [[unroll]] for (uint index = 0; index < N; index++)
+
+void main() {
+    uint row = gl_WorkGroupID.y, channel = gl_GlobalInvocationID.x;
+    if (channel >= width) return;
+    uint single = row * width + channel, first = row * N * width + channel, mixing = row * N * (N + 2);
+    if (kind < FILL) {
+        float sum = 0.0;
+        EACH(stream) {
+            float weight = kind == READ_MIXED ? weights.at[mixing + stream] : 1.0 / N;
+            if (kind == READ_GATED) weight *= sigmoid(weights.at[first + stream * width]);
+            sum = fma(from.at[first + stream * width], weight, sum);
+        }
+        to.at[single] = sum;
+        return;
+    }
+    float old[N];
+    EACH(stream) old[stream] = to.at[first + stream * width];
+    EACH(stream) {
+        float sum = from.at[single];
+        if (kind == WRITE_GATED) sum = fma(sum, 2.0 * sigmoid(weights.at[row * N + stream] / N), old[stream]);
+        if (kind == WRITE_MIXED) {
+            sum *= weights.at[mixing + N + stream];
+            EACH(other) sum = fma(old[other], weights.at[mixing + (2 + other) * N + stream], sum);
+        }
+        to.at[first + stream * width] = sum;
+    }
+}

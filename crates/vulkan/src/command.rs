@@ -1,0 +1,256 @@
+//! Dispatches, and the barriers and submits that follow from what they declare.
+
+use std::ops::Range;
+
+use crate::Kernel;
+
+/// Vulkan guarantees this many bytes of push constants.
+const ARGUMENT_WORDS: usize = 32;
+/// The most regions that a dispatch may declare.
+const MAX_ACCESSES: usize = 16;
+
+/// The estimated time after which a submit ends. The kernel resets a GPU whose job takes 2 s.
+pub const SUBMIT_SECONDS: f32 = 0.2;
+/// Operations cut their work so that no dispatch is estimated to take longer.
+pub const DISPATCH_SECONDS: f32 = 0.1;
+
+/// Bytes of device memory. The default is a null pointer, which overlaps nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Region {
+    /// Its device address.
+    pub address: u64,
+    /// Its size.
+    pub len: usize,
+}
+
+impl Region {
+    /// Some of its bytes.
+    ///
+    /// # Panics
+    /// If they lie outside it.
+    pub fn part(self, bytes: Range<usize>) -> Self {
+        assert!(bytes.start <= bytes.end && bytes.end <= self.len, "{bytes:?} is outside {self:?}");
+        Self { address: self.address + bytes.start as u64, len: bytes.len() }
+    }
+
+    /// The address after its last byte.
+    pub fn end(self) -> u64 {
+        self.address + self.len as u64
+    }
+
+    fn overlaps(self, other: Self) -> bool {
+        self.address.max(other.address) < self.end().min(other.end())
+    }
+}
+
+/// What must precede a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Order {
+    /// Nothing: it may overlap the commands before it.
+    Free,
+    /// A barrier, after which it sees all that they wrote.
+    Barrier,
+    /// A new submit, which starts with a barrier.
+    Submit,
+}
+
+/// One dispatch. Steps whose commands are equal can share a recording.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Command {
+    /// What runs.
+    pub kernel: Kernel,
+    /// Workgroups on each axis.
+    pub groups: [u32; 3],
+    /// The push constants.
+    pub arguments: [u32; ARGUMENT_WORDS],
+    /// What precedes it.
+    pub order: Order,
+}
+
+/// The work of a dispatch. Its time is estimated at about a quarter of Strix Halo's published rates.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    /// Multiply-adds in cooperative matrices.
+    pub matrix_products: usize,
+    /// Other multiply-adds.
+    pub products: usize,
+    /// Memory traffic.
+    pub bytes: usize,
+}
+
+impl Cost {
+    pub fn seconds(self) -> f32 {
+        self.matrix_products as f32 / 5e12 + self.products as f32 / 1e12 + self.bytes as f32 / 60e9
+    }
+
+    /// How many pieces of work of this cost fit in one dispatch.
+    pub fn fitting(self) -> usize {
+        ((DISPATCH_SECONDS / self.seconds()) as usize).max(1)
+    }
+}
+
+/// A command under construction. Its arguments go in the order of the shader's push constants, and an
+/// address can only be passed by declaring how it is used.
+#[derive(Clone, Copy)]
+pub struct Dispatch {
+    command: Command,
+    words: usize,
+    /// Each region, and whether it is written.
+    accesses: [(Region, bool); MAX_ACCESSES],
+    declared: usize,
+    cost: Option<Cost>,
+}
+
+impl Dispatch {
+    pub fn new(kernel: Kernel, groups: [usize; 3]) -> Self {
+        let groups = groups.map(|count| u32::try_from(count).unwrap_or(u32::MAX));
+        let command = Command { kernel, groups, arguments: [0; ARGUMENT_WORDS], order: Order::Free };
+        Self { command, words: 0, accesses: Default::default(), declared: 0, cost: None }
+    }
+
+    pub fn word(mut self, value: usize) -> Self {
+        self.command.arguments[self.words] = u32::try_from(value).expect("an argument fits 32 bits");
+        self.words += 1;
+        self
+    }
+
+    pub fn float(self, value: f32) -> Self {
+        self.word(value.to_bits() as usize)
+    }
+
+    /// Passes a region that is read, or a table that stands for the memory that is read through it.
+    pub fn read(self, region: Region) -> Self {
+        self.pointer(region, false)
+    }
+
+    /// Likewise for one that is written, and perhaps read too.
+    pub fn write(self, region: Region) -> Self {
+        self.pointer(region, true)
+    }
+
+    /// Passes a region that is read, or null.
+    pub fn read_if(self, region: Option<Region>) -> Self {
+        self.read(region.unwrap_or_default())
+    }
+
+    /// Without this, a dispatch costs the traffic of its regions.
+    pub fn cost(self, cost: Cost) -> Self {
+        Self { cost: Some(cost), ..self }
+    }
+
+    fn pointer(mut self, region: Region, written: bool) -> Self {
+        self.accesses[self.declared] = (region, written);
+        self.declared += 1;
+        self.words = self.words.next_multiple_of(2);
+        self.word(region.address as u32 as usize).word((region.address >> 32) as usize)
+    }
+
+    fn accesses(&self) -> &[(Region, bool)] {
+        &self.accesses[..self.declared]
+    }
+
+    pub fn groups(&self) -> [u32; 3] {
+        self.command.groups
+    }
+
+    pub fn seconds(&self) -> f32 {
+        /// What the smallest dispatch takes.
+        const LAUNCH_SECONDS: f32 = 1e-5;
+        let traffic =
+            || Cost { bytes: self.accesses().iter().map(|(region, _)| region.len).sum(), ..Cost::default() };
+        LAUNCH_SECONDS + self.cost.unwrap_or_else(traffic).seconds()
+    }
+}
+
+/// Commands that have yet to run.
+#[derive(Default)]
+pub struct Recording {
+    pub commands: Vec<Command>,
+    /// Those since the last barrier.
+    accesses: Vec<(Region, bool)>,
+    submit_seconds: f32,
+    /// The highest estimate for any submit so far.
+    pub longest_submit_seconds: f32,
+}
+
+impl Recording {
+    pub fn push(&mut self, dispatch: &Dispatch) {
+        let conflicts = |&(region, written): &(Region, bool)| {
+            self.accesses
+                .iter()
+                .any(|&(earlier, was_written)| (written || was_written) && region.overlaps(earlier))
+        };
+        let order = if self.commands.is_empty() || self.submit_seconds + dispatch.seconds() > SUBMIT_SECONDS {
+            self.submit_seconds = 0.0;
+            Order::Submit
+        } else if dispatch.accesses().iter().any(conflicts) {
+            Order::Barrier
+        } else {
+            Order::Free
+        };
+        if order != Order::Free {
+            self.accesses.clear();
+        }
+        self.accesses.extend(dispatch.accesses());
+        self.submit_seconds += dispatch.seconds();
+        self.longest_submit_seconds = self.longest_submit_seconds.max(self.submit_seconds);
+        self.commands.push(Command { order, ..dispatch.command });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Shader;
+
+    fn dispatch() -> Dispatch {
+        Dispatch::new(Kernel::new(Shader::ALL[0], 64, &[]), [1; 3])
+    }
+
+    /// A software driver runs dispatches in order, and so would hide a missing barrier.
+    #[test]
+    fn a_barrier_stands_exactly_where_a_byte_would_be_raced_for() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut recording, mut barriers) = (Recording::default(), 0);
+        // For each byte, whether it was read and written since the last barrier.
+        let mut bytes = [[false; 2]; 96];
+        for index in 0..2000 {
+            let accesses: Vec<_> = (0..rng.usize(..4))
+                .map(|_| (Region { address: rng.u64(..90), len: rng.usize(..6) }, rng.u8(..3) == 0))
+                .collect();
+            let touched = || {
+                accesses.iter().flat_map(|&(region, written)| {
+                    (region.address..region.end()).map(move |at| (at as usize, written))
+                })
+            };
+            let races = touched().any(|(at, written)| bytes[at][1] || written && bytes[at][0]);
+            recording.push(&accesses.iter().fold(dispatch(), |dispatch, &(region, written)| {
+                if written { dispatch.write(region) } else { dispatch.read(region) }
+            }));
+            assert_eq!(recording.commands[index].order != Order::Free, races || index == 0, "{index}");
+            if races {
+                (bytes, barriers) = ([[false; 2]; 96], barriers + 1);
+            }
+            touched().for_each(|(at, written)| bytes[at][usize::from(written)] = true);
+        }
+        assert!((100..1000).contains(&barriers), "{barriers}");
+    }
+
+    #[test]
+    fn submits_end_before_their_time_is_up() {
+        let mut recording = Recording::default();
+        let cost = Cost { bytes: 4_000_000_000, ..Cost::default() };
+        (0..5).for_each(|_| recording.push(&dispatch().cost(cost)));
+        let starts: Vec<_> =
+            recording.commands.iter().map(|command| command.order == Order::Submit).collect();
+        assert_eq!(starts, [true, false, true, false, true]);
+        assert!((2.0 * cost.seconds()..SUBMIT_SECONDS).contains(&recording.longest_submit_seconds));
+    }
+
+    #[test]
+    fn addresses_are_aligned_as_in_a_shader() {
+        let arguments =
+            dispatch().word(7).read(Region { address: 3 << 32 | 5, len: 1 }).word(9).command.arguments;
+        assert_eq!(arguments[..5], [7, 0, 5, 3, 9]);
+    }
+}

@@ -1,0 +1,156 @@
+//! The device's resources, and the dispatch of operations to kernels.
+
+use ettin_formats::Matrix;
+use ettin_ops::{
+    Batch, Buffer, Cache, CacheShape, Device, IndexCache, IndexShape, Op, Precision, Result, Rope, RopeSpec,
+    State, StateShape, Usage, Vector, Weight, WeightSet,
+};
+
+use crate::attention::Caches;
+use crate::experts::Router;
+use crate::matmul::{Multiplier, Store};
+use crate::memory::Scratch;
+use crate::queue::Queue;
+use crate::recurrence::States;
+use crate::resources::Resources;
+use crate::{Driver, rows, streams};
+
+/// A [`Device`] that records its operations for a [`Driver`], and runs them when a result is read.
+pub struct Vulkan {
+    resources: Resources,
+    store: Store,
+    caches: Caches,
+    states: States,
+    multiplier: Multiplier,
+    router: Router,
+    selection: Scratch,
+}
+
+impl Vulkan {
+    /// An empty device.
+    pub fn new(driver: Box<dyn Driver>, precision: Precision) -> Self {
+        Self {
+            resources: Resources::new(Queue::new(driver)),
+            store: Store::new(precision),
+            caches: Caches::new(precision),
+            states: States::default(),
+            multiplier: Multiplier::default(),
+            router: Router::default(),
+            selection: Scratch::default(),
+        }
+    }
+
+    /// The highest estimate of any submit's time so far, in seconds.
+    pub fn longest_submit(&self) -> f32 {
+        self.resources.queue.recording.longest_submit_seconds
+    }
+}
+
+impl Device for Vulkan {
+    fn describe(&self) -> String {
+        let profile = self.resources.queue.profile();
+        let kernels = if profile.matrix_tile.is_some() { "cooperative matrices" } else { "portable kernels" };
+        format!("Vulkan, {}, {kernels}", profile.name)
+    }
+
+    fn load_weight(&mut self, matrix: &Matrix, usage: Usage) -> Result<Weight> {
+        self.store.load_weight(&mut self.resources.queue, matrix, usage)?;
+        Ok(self.resources.ledger.add_weight(matrix, usage))
+    }
+
+    fn load_set(&mut self, matrices: &[Matrix]) -> Result<WeightSet> {
+        let set = self.resources.ledger.add_set(matrices)?;
+        self.store.load_set(&mut self.resources.queue, matrices)?;
+        Ok(set)
+    }
+
+    fn load_vector(&mut self, values: &[f32]) -> Result<Vector> {
+        self.resources.vectors.push(self.resources.queue.constant(values)?);
+        Ok(self.resources.ledger.add_vector(values.len()))
+    }
+
+    fn load_rope(&mut self, spec: &RopeSpec) -> Result<Rope> {
+        let rope = self.resources.ledger.add_rope(spec)?;
+        self.resources.ropes.push(spec.clone());
+        Ok(rope)
+    }
+
+    fn alloc_buffer(&mut self, rows: usize, width: usize) -> Result<Buffer> {
+        let bytes = rows.saturating_mul(width).saturating_mul(size_of::<f32>());
+        self.resources.buffers.push(self.resources.queue.reserve(bytes, "activations")?);
+        Ok(self.resources.ledger.add_buffer(rows, width))
+    }
+
+    fn alloc_cache(&mut self, shape: CacheShape) -> Result<Cache> {
+        let cache = self.resources.ledger.add_cache(shape)?;
+        self.caches.alloc_cache(&mut self.resources.queue, shape)?;
+        Ok(cache)
+    }
+
+    fn alloc_index(&mut self, shape: IndexShape) -> Result<IndexCache> {
+        let cache = self.resources.ledger.add_index(shape)?;
+        self.caches.alloc_index(&mut self.resources.queue, shape)?;
+        Ok(cache)
+    }
+
+    fn alloc_state(&mut self, shape: StateShape) -> Result<State> {
+        self.states.alloc(&mut self.resources.queue, shape)?;
+        Ok(self.resources.ledger.add_state(shape))
+    }
+
+    fn copy_slot(&mut self, from: usize, to: usize) -> Result<()> {
+        self.resources.ledger.admit_copy(from, to)?;
+        self.caches.copy_slot(&mut self.resources.queue, from, to)?;
+        self.states.copy_slot(&mut self.resources.queue, from, to)?;
+        // On their own, so that the next step's commands are those of any other.
+        self.finish()
+    }
+
+    fn begin(&mut self, batch: &Batch) -> Result<()> {
+        self.resources.step.begin(&mut self.resources.queue, batch)
+    }
+
+    fn run(&mut self, batch: &Batch, op: &Op) -> Result<()> {
+        let Self { resources: on, store, caches, states, multiplier, router, selection } = self;
+        on.ledger.admit(batch, op)?;
+        match *op {
+            Op::Embed { table, output } => rows::embed(on, batch, store.table(table), output),
+            Op::Project { source, targets } => multiplier.project(on, store, batch, source, targets),
+            Op::ProjectHeads { input, weights, output } => {
+                multiplier.project_heads(on, store, batch, input, weights, output)
+            }
+            Op::Experts(ref op) => router.run(on, store, multiplier, batch, op),
+            Op::Rotate { rows, head_width, norm, rope } => {
+                rows::rotate(on, batch, rows, head_width, norm, rope)
+            }
+            Op::Attend(ref op) => caches.attend(on, batch, op),
+            Op::Index(ref op) => caches.index(on, batch, op),
+            Op::Convolve(ref op) => states.convolve(on, batch, op),
+            Op::Delta(ref op) => states.delta(on, batch, op),
+            Op::Sinkhorn(ref op) => streams::sinkhorn(on, op),
+            Op::ReadStreams { streams, reading, output } => streams::read(on, streams, reading, output),
+            Op::WriteStreams { input, writing, streams } => streams::write(on, input, writing, streams),
+            Op::Match(ref op) => streams::gate_by_match(on, op),
+            Op::Normalise { input, norm, group_width, output } => {
+                rows::normalise(on, input, norm, group_width, output)
+            }
+            Op::Add { input, output } => rows::add(on, input, output),
+            Op::Extract { input, channels, output } => rows::extract(on, input, channels, output),
+            Op::Select { input, output } => rows::select(on, selection, batch, input, output),
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.resources.queue.flush()
+    }
+
+    fn write(&mut self, buffer: Buffer, rows: &[f32]) -> Result<()> {
+        self.resources.ledger.admit_write(buffer, rows.len())?;
+        self.resources.queue.send(self.resources.rows(buffer), |out| out.copy_from_slice(rows))
+    }
+
+    fn read(&mut self, buffer: Buffer) -> Result<&[f32]> {
+        self.resources.ledger.buffer(buffer)?;
+        self.resources.queue.receive(self.resources.rows(buffer))
+    }
+}

@@ -1,0 +1,25 @@
+//! The Vulkan device. Internal to ettin.
+//!
+//! Operations become lists of [`Command`]s over device addresses, with no call to Vulkan. A [`Driver`]
+//! holds the memory and runs the lists.
+
+mod attention;
+mod command;
+mod device;
+mod driver;
+mod experts;
+mod kernel;
+mod matmul;
+mod memory;
+mod queue;
+mod recurrence;
+mod resources;
+mod rows;
+mod step;
+mod streams;
+
+pub use command::{Command, Order, Region};
+pub use device::Vulkan;
+pub use driver::{Adapter, Compiled, Driver, Gpu, Kind, Matrices, Observer, Place, Planner, Pool, Profile, STAGING_BYTES, Settings, Tally, adapters, choose};
+pub use kernel::{Kernel, Shader};
+pub use matmul::{ProjectionKernel, projection_kernels};

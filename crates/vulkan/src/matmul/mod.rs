@@ -1,0 +1,69 @@
+//! Projections, as passes through the kernels that routed experts also use.
+
+mod format;
+mod pack;
+mod pass;
+mod product;
+mod weights;
+
+use ettin_ops::{Batch, Buffer, Result, Source, Target, WeightSet};
+
+pub use self::pass::{Destination, Multiplier, Pass, Routed, Rows};
+pub use self::product::{ProjectionKernel, projection_kernels};
+pub use self::weights::Store;
+use crate::resources::Resources;
+use crate::step;
+
+impl Multiplier {
+    pub fn project(
+        &mut self,
+        on: &mut Resources,
+        store: &Store,
+        batch: &Batch,
+        source: Source,
+        targets: &[Target],
+    ) -> Result<()> {
+        let pieces = targets
+            .iter()
+            .flat_map(|target| store.pieces(target.weight).iter().map(move |piece| (target, piece)));
+        for (phase, rows) in step::phases(batch, on.live(source.buffer())) {
+            let cuts = pieces.clone().map(|(_, (_, matrices))| matrices.passes(phase, 1, rows.clone()));
+            for rows in cuts.max_by_key(|passes| passes.size_hint().0).into_iter().flatten() {
+                let source = Rows::of(on, source, rows.clone());
+                let pass = Pass { phase, rows: rows.len(), fan: 1, source, spread: false, routed: None };
+                let Resources { queue, buffers, vectors, .. } = on;
+                let layers = pieces.clone().map(|(target, (first, matrices))| {
+                    let stride = store.table(target.weight).rows();
+                    let results = buffers[target.output.0]
+                        .part(4 * (rows.start * stride + first)..4 * rows.end * stride);
+                    let bias = target.bias.map(|bias| vectors[bias.0].part(4 * first..4 * stride));
+                    (matrices, Destination { results, stride, bias, accumulate: target.accumulate })
+                });
+                self.run(queue, &pass, layers)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn project_heads(
+        &mut self,
+        on: &mut Resources,
+        store: &Store,
+        batch: &Batch,
+        input: Buffer,
+        set: WeightSet,
+        output: Buffer,
+    ) -> Result<()> {
+        let heads = store.set(set);
+        for (phase, rows) in step::phases(batch, on.live(input)) {
+            for rows in heads.passes(phase, heads.count, rows) {
+                let source = Rows::plain(on.some_rows(input, rows.clone()), heads.inputs);
+                let pass =
+                    Pass { phase, rows: rows.len(), fan: heads.count, source, spread: true, routed: None };
+                let to = Destination::all_of(on.some_rows(output, rows), heads);
+                self.run(&mut on.queue, &pass, [(heads, to)].into_iter())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,209 @@
+//! One pass of some rows through matrices: encoding them, then multiplying.
+
+use std::ops::Range;
+
+use ettin_ops::{Gating, Phase, Result, Source};
+
+use super::format::{BAND, Format};
+use super::product::Form;
+use super::weights::Matrices;
+use crate::command::Dispatch;
+use crate::memory::Scratch;
+use crate::queue::Queue;
+use crate::resources::Resources;
+use crate::{Kernel, Region, Shader};
+
+/// The rows to project, and the step that precedes that, numbered as in `encode.comp`.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    values: Region,
+    second: Region,
+    width: usize,
+    step: usize,
+    parameter: f32,
+}
+
+impl Rows {
+    pub fn of(on: &Resources, source: Source, rows: Range<usize>) -> Self {
+        let (values, width) = (on.some_rows(source.buffer(), rows.clone()), on.width(source.buffer()));
+        let plain = Self::plain(values, width);
+        match source {
+            Source::Plain(_) => plain,
+            Source::Normed(_, norm) => {
+                Self { second: on.vector(norm.weight), step: 1, parameter: norm.epsilon, ..plain }
+            }
+            Source::Silu(_, factor) => Self { step: 2, parameter: factor, ..plain },
+            Source::Gated { up, gating, .. } => Self::gated(values, on.some_rows(up, rows), width, gating),
+        }
+    }
+
+    pub fn plain(values: Region, width: usize) -> Self {
+        Self { values, second: Region::default(), width, step: 0, parameter: 0.0 }
+    }
+
+    pub fn gated(gate: Region, up: Region, width: usize, gating: Gating) -> Self {
+        let (step, parameter) = match gating {
+            Gating::Silu => (3, f32::INFINITY),
+            Gating::ClampedSilu(limit) => (3, limit),
+            Gating::Sigmoid => (4, 0.0),
+        };
+        Self { values: gate, second: up, width, step, parameter }
+    }
+}
+
+/// Where a matrix's results go.
+#[derive(Clone, Copy)]
+pub struct Destination {
+    /// From its first output in the first row.
+    pub results: Region,
+    /// Values from one row to the next.
+    pub stride: usize,
+    pub bias: Option<Region>,
+    pub accumulate: bool,
+}
+
+impl Destination {
+    pub fn all_of(results: Region, matrices: &Matrices) -> Self {
+        Self { results, stride: matrices.outputs, bias: None, accumulate: false }
+    }
+}
+
+/// The lists that send rows to their experts.
+#[derive(Clone, Copy)]
+pub struct Routed {
+    pub choices: Region,
+    pub tiles: Region,
+    pub order: Region,
+    pub most_tiles: usize,
+}
+
+/// Rows that each meet `fan` matrices: their heads' or their experts'.
+pub struct Pass {
+    pub phase: Phase,
+    pub rows: usize,
+    pub fan: usize,
+    pub source: Rows,
+    /// Whether the source has a row for each of those meetings.
+    pub spread: bool,
+    pub routed: Option<Routed>,
+}
+
+/// Activations in a kernel's form.
+#[derive(Clone, Copy, PartialEq)]
+struct Encoding {
+    form: Form,
+    groups: usize,
+    /// The matrices and the format whose input scales it has, since EXL3 layers share none.
+    transform: Option<(Region, usize)>,
+}
+
+/// Working memory that lasts between steps.
+#[derive(Default)]
+pub struct Multiplier {
+    encodings: Vec<(Encoding, Range<usize>)>,
+    encoded: Scratch,
+}
+
+impl Multiplier {
+    pub fn run<'a>(
+        &mut self,
+        queue: &mut Queue,
+        pass: &Pass,
+        layers: impl Iterator<Item = (&'a Matrices, Destination)> + Clone,
+    ) -> Result<()> {
+        let products = layers
+            .flat_map(|(matrices, to)| matrices.formats.iter().map(move |&format| (matrices, format, to)));
+        let mut bytes = 0;
+        self.encodings.clear();
+        for (matrices, (format, _), _) in products.clone() {
+            let encoding = pass.encoding(matrices, format);
+            if self.encodings.iter().all(|(known, _)| *known != encoding) {
+                let len = pass.rows * pass.encoded_fan(encoding) * encoding.form.row_bytes(encoding.groups);
+                self.encodings.push((encoding, bytes..bytes + len));
+                bytes += len;
+            }
+        }
+        let encoded = self.encoded.get(queue, bytes)?;
+        // All before any product, so that one barrier separates them.
+        for (encoding, place) in &self.encodings {
+            queue.push(pass.encode(*encoding, encoded.part(place.clone())))?;
+        }
+        for (matrices, (format, codebook), to) in products {
+            let found = self.encodings.iter().find(|(known, _)| *known == pass.encoding(matrices, format));
+            let (_, place) = found.expect("every encoding was listed");
+            queue.push(pass.multiply(matrices, (format, codebook), encoded.part(place.clone()), to))?;
+        }
+        Ok(())
+    }
+}
+
+impl Pass {
+    fn encoding(&self, matrices: &Matrices, format: Format) -> Encoding {
+        Encoding {
+            form: matrices.arithmetic(self.phase, self.rows).form(format),
+            groups: format.groups(matrices.inputs),
+            transform: format.is_trellis().then_some((matrices.members, format.tag())),
+        }
+    }
+
+    /// Encoded rows for each row.
+    fn encoded_fan(&self, encoding: Encoding) -> usize {
+        if self.spread || encoding.transform.is_some() { self.fan } else { 1 }
+    }
+
+    fn encode(&self, encoding: Encoding, encoded: Region) -> Dispatch {
+        let (Encoding { form, groups, transform }, source) = (encoding, self.source);
+        let (members, tag) = transform.unwrap_or_default();
+        // Workgroups that share a row each repeat its sums, which pays only while the GPU has few rows.
+        let sharing =
+            if self.phase == Phase::Decode { (groups * BAND).div_ceil(4 * Kernel::THREADS) } else { 1 };
+        let kernel = Kernel::new(Shader::Encode, Kernel::THREADS, &[]);
+        Dispatch::new(kernel, [sharing, self.rows, self.encoded_fan(encoding)])
+            .read(source.values)
+            .read(source.second)
+            .read(members)
+            .read_if(self.routed.filter(|_| transform.is_some()).map(|routed| routed.choices))
+            .write(encoded)
+            .word(source.step)
+            .float(source.parameter)
+            .word(source.width)
+            .word(self.spread.into())
+            .word(form as usize)
+            .word(tag)
+            .word(groups)
+            .word(form.row_bytes(groups) / 4)
+    }
+
+    fn multiply(
+        &self,
+        matrices: &Matrices,
+        (format, codebook): (Format, Region),
+        encoded: Region,
+        to: Destination,
+    ) -> Dispatch {
+        let (arithmetic, encoding) =
+            (matrices.arithmetic(self.phase, self.rows), self.encoding(matrices, format));
+        let narrow = matrices.count == 1 && matrices.outputs <= 512 && matrices.inputs >= 2048;
+        let (kernel, group_outputs) = arithmetic.kernel(format, codebook.len / 4, narrow);
+        let (tiles, heads) = match self.routed {
+            Some(routed) => (routed.most_tiles, 1),
+            None => (self.rows.div_ceil(arithmetic.height()), self.fan),
+        };
+        Dispatch::new(kernel, [tiles, matrices.outputs.div_ceil(group_outputs), heads])
+            .read(matrices.members)
+            .read(encoded)
+            .read_if(self.routed.map(|routed| routed.tiles))
+            .read_if(self.routed.map(|routed| routed.order))
+            .read(codebook)
+            .read_if(to.bias)
+            .write(to.results)
+            .word(self.rows)
+            .word(self.fan / self.encoded_fan(encoding))
+            .word(encoding.groups)
+            .word(encoding.form.row_bytes(encoding.groups) / 16)
+            .word(matrices.outputs)
+            .word(to.stride)
+            .word(to.accumulate.into())
+            .cost(matrices.cost(arithmetic, self.rows * self.fan, tiles * heads))
+    }
+}

@@ -1,0 +1,69 @@
+//! Parts of the driver's allocations.
+
+use ettin_ops::Result;
+
+use crate::queue::Queue;
+use crate::{Driver, Place, Region};
+
+const ALIGNMENT: usize = 256;
+/// Chunks grow from the first size to the second, so that a small model takes little.
+const CHUNK_BYTES: (usize, usize) = (1 << 20, 256 << 20);
+
+/// Packs many regions into few allocations.
+pub struct Arena {
+    place: Place,
+    /// Each allocation, and how much of it is in use.
+    chunks: Vec<(Region, usize)>,
+    total: usize,
+}
+
+impl Arena {
+    pub fn new(place: Place) -> Self {
+        Self { place, chunks: Vec::new(), total: 0 }
+    }
+
+    pub fn take(&mut self, driver: &mut dyn Driver, bytes: usize, what: &'static str) -> Result<Region> {
+        let size = bytes.max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+        let index = match self.chunks.iter().position(|(chunk, used)| chunk.len - used >= size) {
+            Some(index) => index,
+            None => {
+                // A whole number of such regions, since the next ones are often alike.
+                let wanted = (self.total / 16).clamp(CHUNK_BYTES.0, CHUNK_BYTES.1);
+                let count = if size > wanted / 8 { 1 } else { wanted / size };
+                self.chunks.push((driver.allocate(size * count, self.place, what)?, 0));
+                self.total += size * count;
+                self.chunks.len() - 1
+            }
+        };
+        let (chunk, used) = &mut self.chunks[index];
+        *used += size;
+        Ok(chunk.part(*used - size..*used - size + bytes))
+    }
+
+    /// Makes all its memory available again. The same requests then get the same addresses.
+    pub fn reset(&mut self) {
+        self.chunks.iter_mut().for_each(|(_, used)| *used = 0);
+    }
+}
+
+/// Working memory on the device, which grows to the largest request.
+#[derive(Default)]
+pub struct Scratch(Option<Region>);
+
+impl Scratch {
+    /// Bytes with any contents.
+    pub fn get(&mut self, queue: &mut Queue, bytes: usize) -> Result<Region> {
+        let whole = match self.0 {
+            Some(whole) if whole.len >= bytes => whole,
+            _ => {
+                self.0.take().into_iter().for_each(|old| queue.retire(old));
+                *self.0.insert(queue.driver.allocate(
+                    bytes.max(ALIGNMENT),
+                    Place::Device,
+                    "working memory",
+                )?)
+            }
+        };
+        Ok(whole.part(0..bytes))
+    }
+}
