@@ -21,6 +21,9 @@ pub enum DeviceError {
     /// An operation does not fit its buffers or its batch.
     #[error("invalid operation: {0}")]
     Invalid(String),
+    /// The device stopped working, and every later call fails too.
+    #[error("the GPU was lost: {0}; restart ettin, and if it happens again see `dmesg` and `ettin doctor`")]
+    Lost(String),
 }
 
 /// The result of a call to a device.

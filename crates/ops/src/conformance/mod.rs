@@ -28,7 +28,12 @@ pub struct Report {
 
 /// Runs the whole suite on `device`, which computes with `precision`.
 pub fn check(device: &mut dyn Device, precision: Precision) -> Report {
-    let mut suite = Suite { device, precision, report: Report::default() };
+    check_only(device, precision, &|_| true)
+}
+
+/// Runs the cases whose names are `wanted`.
+pub fn check_only(device: &mut dyn Device, precision: Precision, wanted: &dyn Fn(&str) -> bool) -> Report {
+    let mut suite = Suite { device, precision, wanted, report: Report::default() };
     projection::check(&mut suite);
     rows::check(&mut suite);
     experts::check(&mut suite);
@@ -41,6 +46,7 @@ pub fn check(device: &mut dyn Device, precision: Precision) -> Report {
 struct Suite<'a> {
     device: &'a mut dyn Device,
     precision: Precision,
+    wanted: &'a dyn Fn(&str) -> bool,
     report: Report,
 }
 
@@ -54,6 +60,9 @@ impl Suite<'_> {
         tolerance: f64,
         case: impl Fn(&mut dyn Device) -> Result<Vec<f32>>,
     ) -> Vec<f32> {
+        if !(self.wanted)(name) {
+            return Vec::new();
+        }
         let tolerance = if self.precision == Precision::Exact { F32_TOLERANCE } else { tolerance };
         let (expected, actual) = match (case(&mut ReferenceDevice::default()), case(self.device)) {
             (Ok(expected), Ok(actual)) => (expected, actual),
@@ -78,6 +87,9 @@ impl Suite<'_> {
 
     /// Requires `case` to give the bits of `expected` on the device.
     fn repeat(&mut self, name: &str, expected: &[f32], case: impl Fn(&mut dyn Device) -> Result<Vec<f32>>) {
+        if !(self.wanted)(name) {
+            return;
+        }
         match case(self.device) {
             Ok(actual) if actual.iter().map(|v| v.to_bits()).eq(expected.iter().map(|v| v.to_bits())) => {}
             Ok(_) => self.fail(name, "the bits depend on how the rows are batched"),
@@ -109,13 +121,15 @@ mod tests {
 
     #[test]
     fn wrong_and_undefined_results_fail() {
-        let mut device = ReferenceDevice::default();
-        let mut suite = Suite { device: &mut device, precision: Precision::Fast, report: Report::default() };
+        let (device, wanted) = (&mut ReferenceDevice::default(), &|name: &str| name == "case");
+        let mut suite = Suite { device, precision: Precision::Fast, wanted, report: Report::default() };
         for second in [1.1, f32::NAN] {
             let next = std::cell::Cell::new(1.0);
             suite.compare("case", 1, 0.01, |_| Ok(vec![next.replace(second)]));
         }
         suite.repeat("case", &[0.0], |_| Ok(vec![-0.0]));
+        suite.compare("unwanted", 1, 0.0, |_| Ok(vec![f32::NAN]));
+        suite.repeat("unwanted", &[0.0], |_| Ok(vec![1.0]));
         assert_eq!(suite.report.failures.len(), 3);
     }
 }

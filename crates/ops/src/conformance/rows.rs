@@ -29,6 +29,9 @@ pub fn check(suite: &mut Suite) {
             Ok(device.read(output)?.to_vec())
         });
     }
+    if !(suite.wanted)("invalid operations") {
+        return;
+    }
     match accepted_mistakes(suite.device) {
         Ok(mistakes) => mistakes.into_iter().for_each(|name| suite.fail(name, "was not refused")),
         Err(error) => suite.fail("invalid operations", error),
