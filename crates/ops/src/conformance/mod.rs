@@ -3,10 +3,12 @@
 
 mod attention;
 mod experts;
+mod index;
 mod inputs;
 mod projection;
 mod recurrence;
 mod rows;
+mod sequences;
 mod streams;
 
 use std::hash::{DefaultHasher, Hasher};
@@ -40,6 +42,7 @@ pub fn check_only(device: &mut dyn Device, precision: Precision, wanted: &dyn Fn
     streams::check(&mut suite);
     recurrence::check(&mut suite);
     attention::check(&mut suite);
+    index::check(&mut suite);
     suite.report
 }
 
