@@ -6,6 +6,8 @@ use crate::settings::{END_OF_TURN, Settings};
 use crate::template::Template;
 use crate::{Conversation, Error, Result, Tokenizer};
 
+const REASONING: &str = "reasoning_content";
+
 /// Turns prompts into a model's token ids.
 pub struct Chat {
     tokenizer: Tokenizer,
@@ -65,6 +67,25 @@ impl Chat {
         let prompt = self.template()?.render(conversation, self.tokenizer.added())?;
         let is_token = |at| prompt.token_offsets.binary_search(&at).is_ok();
         Ok(starting_with(self.chat_bos, self.tokenizer.encode_where(&prompt.text, limit, is_token)?))
+    }
+
+    /// Moves the reasoning that a client left in the assistant's earlier messages to where the template looks for
+    /// it. Some templates would otherwise put an empty block before the real one.
+    pub fn separate_reasoning(&self, conversation: &mut Conversation) {
+        if !self.template.as_ref().is_some_and(|template| template.mentions(REASONING)) {
+            return;
+        }
+        for message in &mut conversation.messages {
+            if message["role"] == "assistant"
+                && message.get(REASONING).is_none()
+                && let Some((reasoning, answer)) =
+                    message["content"].as_str().and_then(|text| text.split_once("</think>"))
+            {
+                let reasoning = reasoning.strip_prefix("<think>").unwrap_or(reasoning).to_owned();
+                message["content"] = answer.to_owned().into();
+                message[REASONING] = reasoning.into();
+            }
+        }
     }
 
     fn template(&self) -> Result<&Template> {

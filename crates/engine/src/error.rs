@@ -46,6 +46,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the device has stopped for good, so that every later request would fail too.
+    pub fn is_device_lost(&self) -> bool {
+        matches!(self, Self::Model(ettin_model::Error::Device(ettin_ops::DeviceError::Lost(_))))
+    }
+
     /// Whether the request is at fault, and not the model or the device.
     pub fn is_bad_request(&self) -> bool {
         !matches!(self, Self::NotFinite | Self::Model(_))

@@ -86,7 +86,9 @@ impl Sampling {
                     // The value was tuned for transformers, which looks at the whole sequence.
                     sampling.repeat_last_n = usize::MAX;
                 }
-                if settings.get("do_sample")? == Some(false) {
+                // MiMo's file gives its recommended sampling beside a stray `false`.
+                let cuts_tail = settings.get::<f32>("top_p")?.is_some_and(|top_p| top_p < 1.0);
+                if settings.get("do_sample")? == Some(false) && !cuts_tail {
                     sampling.temperature = 0.0;
                 }
                 settings

@@ -164,6 +164,7 @@ fn defaults_are_the_model_s_own_and_then_llama_cpp_s() {
         }
     );
     assert_eq!(with(json!({"do_sample": false})).unwrap(), Sampling { temperature: 0.0, ..base });
+    assert_eq!(with(json!({"do_sample": false, "top_p": 0.9})).unwrap(), Sampling { top_p: 0.9, ..base });
     for bad in [json!({"top_p": 7}), json!({"top_p": "high"})] {
         assert!(with(bad).unwrap_err().to_string().contains("generation_config.json: top_p"));
     }

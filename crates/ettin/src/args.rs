@@ -7,6 +7,8 @@ use clap::{ArgGroup, Args, ValueEnum};
 use ettin_model::{MAX_CONTEXT_LEN, ModelSpec, Options};
 use ettin_ops::CacheType;
 
+use crate::devices::Processor;
+
 const MAX_STEP_ROWS: usize = 65536;
 
 /// Parses a whole number from `min` to `max`.
@@ -48,15 +50,42 @@ pub enum DeviceKind {
     Vulkan,
 }
 
-/// Where a model runs, and in how much memory.
+/// The choice of a device.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Compute")]
-pub struct ComputeArgs {
-    /// What computes
-    #[arg(long, value_enum, default_value = "auto")]
+pub struct DeviceArgs {
+    /// What computes; auto is a real GPU if there is one
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto", env = "ETTIN_DEVICE")]
     pub device: DeviceKind,
+}
+
+/// Where a model runs, and in how much memory.
+#[derive(Args, Clone, Debug)]
+pub struct ComputeArgs {
+    #[command(flatten)]
+    device: DeviceArgs,
     #[command(flatten)]
     pub memory: MemoryArgs,
+}
+
+impl ComputeArgs {
+    pub fn processor(&self, threads: Option<usize>) -> anyhow::Result<Processor> {
+        self.device.device.find(threads)
+    }
+}
+
+/// The size of a GPU's measurements.
+#[derive(Args, Clone, Debug)]
+pub struct WorkingSetArgs {
+    /// Memory that a GPU's measurements cycle through; keep it far above its caches
+    #[arg(long, value_name = "MIB", default_value = "1024", value_parser = between(1, 1 << 20))]
+    working_set: usize,
+}
+
+impl WorkingSetArgs {
+    pub fn bytes(&self) -> usize {
+        self.working_set << 20
+    }
 }
 
 /// The storage types of a cache, under llama.cpp's names.

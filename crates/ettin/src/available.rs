@@ -40,6 +40,20 @@ pub fn tightest_limit() -> Option<Limit> {
     tightest_under(Path::new("/"))
 }
 
+/// What the machine can give a GPU that already holds `gtt_bytes` of it. No cgroup counts such memory.
+pub fn for_gpu(gtt_bytes: usize) -> Option<Limit> {
+    gpu_share(&read("/proc/meminfo"), gtt_bytes)
+}
+
+/// The kernel keeps pages that a GPU has freed for it, and leaves them out of `MemAvailable`.
+fn gpu_share(meminfo: &str, gtt_bytes: usize) -> Option<Limit> {
+    let (total, available) = kib_field(meminfo, "MemTotal:").zip(kib_field(meminfo, "MemAvailable:"))?;
+    let taken = ["AnonPages:", "Shmem:", "SUnreclaim:", "PageTables:", "Hugetlb:"]
+        .map(|name| kib_field(meminfo, name));
+    let left = taken.into_iter().flatten().chain([gtt_bytes]).fold(total, usize::saturating_sub);
+    Some(Limit::machine(total, available.max(left)))
+}
+
 /// What this process has in memory now, or 0 where the system does not say.
 pub fn resident_bytes() -> usize {
     kib_field(&read("/proc/self/status"), "VmRSS:").unwrap_or(0)
@@ -133,6 +147,14 @@ mod tests {
     fn without_a_cgroup_limit_the_machine_decides() {
         assert_eq!(tightest(&[]), Some(Limit::machine(125 * GIB, 120 * GIB)));
         assert_eq!(tightest(&[("proc/meminfo", "MemTotal: many".into())]), None);
+    }
+
+    #[test]
+    fn a_gpu_can_have_back_what_it_freed() {
+        let meminfo =
+            format!("MemTotal: {} kB\nMemAvailable: {} kB\nAnonPages: {} kB\n", 125 << 20, 60 << 20, 3 << 20);
+        assert_eq!(gpu_share(&meminfo, GIB), Some(Limit::machine(125 * GIB, 121 * GIB)));
+        assert_eq!(gpu_share(&meminfo, 70 * GIB), Some(Limit::machine(125 * GIB, 60 * GIB)));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use ettin_formats::Checkpoint;
 use ettin_model::{Blueprint, Model, Options};
 use ettin_ops::{Device, Precision};
 
-use crate::args::{DeviceKind, EngineArgs, ModelArgs};
+use crate::args::{EngineArgs, ModelArgs};
 use crate::memory::{self, Guard};
 use crate::report::{self, count};
 
@@ -56,26 +56,17 @@ impl ModelArgs {
     }
 }
 
-impl DeviceKind {
-    /// Starts the device. Do it before a download, so that a bad choice fails at once.
-    pub fn open(self, threads: Option<usize>, precision: Precision) -> Result<Box<dyn Device>> {
-        if self == Self::Vulkan {
-            bail!("--device vulkan is not in this build; use --device cpu");
-        }
-        Ok(ettin_cpu::open(threads.unwrap_or_else(ettin_cpu::default_threads), precision)?)
-    }
-}
-
 impl EngineArgs {
     /// Loads the model. `prepare` sees the checked checkpoint before the weights are read, so that a bad
     /// tokenizer, say, fails quickly.
     pub fn engine<T>(&self, prepare: impl FnOnce(&Checkpoint) -> Result<T>) -> Result<(Engine, T)> {
-        let device = self.compute.device.open(self.threads, Precision::Fast)?;
+        let processor = self.compute.processor(self.threads)?;
+        let device = processor.open(Precision::Fast)?;
         let checkpoint = self.model.open()?;
         let blueprint = Blueprint::new(&checkpoint)?;
         let defaults = Sampling::of_model(&checkpoint)?;
         let prepared = prepare(&checkpoint)?;
-        let guard = Guard::new(&self.compute.memory, self.threads);
+        let guard = Guard::new(&self.compute.memory, &processor);
         let options = self.compute.memory.over(chat_options(), blueprint.spec());
         let options = guard.fit(&blueprint, options).with_context(|| self.model.name())?;
         Ok((Engine::new(model(&blueprint, &options, &guard, device)?, defaults), prepared))

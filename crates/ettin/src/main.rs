@@ -3,7 +3,9 @@
 mod args;
 mod available;
 mod commands;
+mod devices;
 mod generation;
+mod gpu_memory;
 mod load;
 mod memory;
 mod report;

@@ -2,60 +2,101 @@
 
 use anyhow::{Result, anyhow};
 use ettin_model::{Blueprint, Fit, Limit, LimitKind, MemoryPlan, Options, Shortfall, fit};
+use ettin_ops::Workspace;
 
 use crate::args::{CACHE_TYPES, MemoryArgs};
 use crate::available;
+use crate::devices::Processor;
+use crate::gpu_memory::GpuMemory;
 use crate::report::size;
 
 /// A thread's stack and working memory.
 const THREAD_BYTES: usize = 1 << 20;
 
+/// Where a model is to live.
+enum Room {
+    /// The system does not say.
+    Unknown,
+    Host(Limit),
+    Gpu(GpuMemory),
+}
+
 /// The memory that a model may take.
 pub struct Guard {
-    /// `None` where the system does not say.
-    limit: Option<Limit>,
+    room: Room,
     process_bytes: usize,
+    workspace: Workspace,
 }
 
 impl Guard {
     /// Measures now, so make it once the tokenizer and the files' headers are in memory.
-    pub fn new(args: &MemoryArgs, threads: Option<usize>) -> Self {
-        let threads = threads.unwrap_or_else(ettin_cpu::default_threads);
+    pub fn new(args: &MemoryArgs, processor: &Processor) -> Self {
         let resident_bytes = available::resident_bytes();
-        // The plan counts what the process already has, so that is available to it.
-        let with_own =
-            |limit: Limit| Limit { available_bytes: limit.available_bytes + resident_bytes, ..limit };
-        let limit = args.memory.map(Limit::given).or_else(|| available::tightest_limit().map(with_own));
-        Self { limit, process_bytes: resident_bytes + threads * THREAD_BYTES }
+        let (process_bytes, workspace) = match *processor {
+            Processor::Cpu { threads } => (resident_bytes + threads * THREAD_BYTES, Workspace::default()),
+            Processor::Gpu(..) => (resident_bytes, ettin_vulkan::WORKSPACE),
+        };
+        let room = match (args.memory, processor.real_gpu()) {
+            (Some(bytes), _) => Room::Host(Limit::given(bytes)),
+            (None, Some(adapter)) => {
+                let room = Room::Gpu(GpuMemory::new(adapter, available::for_gpu(adapter.gtt.used as usize)));
+                // The process itself is not in the GPU's memory.
+                return Self { room, process_bytes: 0, workspace };
+            }
+            // The plan counts what the process already has, so that is available to it.
+            (None, None) => available::tightest_limit().map_or(Room::Unknown, |limit| {
+                Room::Host(Limit { available_bytes: limit.available_bytes + resident_bytes, ..limit })
+            }),
+        };
+        Self { room, process_bytes, workspace }
+    }
+
+    fn budget_bytes(&self) -> usize {
+        match &self.room {
+            Room::Unknown => usize::MAX,
+            Room::Host(limit) => limit.budget_bytes(),
+            Room::Gpu(memory) => memory.budget_bytes(),
+        }
     }
 
     /// Decides what `options` leave open, or refuses the model with what would fit.
     pub fn fit(&self, blueprint: &Blueprint, options: Options) -> Result<Options> {
-        let options = Options { process_bytes: self.process_bytes, ..options };
-        let budget_bytes = self.limit.map_or(usize::MAX, |limit| limit.budget_bytes());
-        match fit(blueprint.spec(), blueprint.bytes(), &options, budget_bytes)? {
-            Fit::Within(options) => Ok(options),
-            Fit::Over(shortfall) => Err(anyhow!(
-                "does not fit in memory: with {} tokens of context it needs {}, {} more than the budget of {}; {}",
-                shortfall.context_len,
-                size(shortfall.needed_bytes),
-                size(shortfall.needed_bytes - budget_bytes),
-                self.budget(),
-                advice(blueprint, &shortfall),
-            )),
-        }
+        let options = Options { process_bytes: self.process_bytes, workspace: self.workspace, ..options };
+        let shortfall = match fit(blueprint.spec(), blueprint.bytes(), &options, self.budget_bytes())? {
+            Fit::Within(options) => return Ok(options),
+            Fit::Over(shortfall) => shortfall,
+        };
+        let missing_bytes = shortfall.needed_bytes - self.budget_bytes();
+        let (place, remedy) = match &self.room {
+            Room::Gpu(memory) => ("the GPU's memory", memory.remedy(missing_bytes)),
+            _ => ("memory", None),
+        };
+        Err(anyhow!(
+            "does not fit in {place}: with {} tokens of context it needs {}, {} more than the budget of {}; {}{}",
+            shortfall.context_len,
+            size(shortfall.needed_bytes),
+            size(missing_bytes),
+            self.budget(),
+            remedy.map(|remedy| format!("{remedy}; otherwise ")).unwrap_or_default(),
+            advice(blueprint, &shortfall),
+        ))
     }
 
     /// The budget, and where it comes from.
     pub fn budget(&self) -> String {
-        let Some(limit) = self.limit else { return "unknown size (set one with --memory)".to_owned() };
-        let (available, reserve) = (size(limit.available_bytes), size(limit.reserve_bytes));
-        let source = match limit.kind {
-            LimitKind::Machine => format!("{available} available, less {reserve} for the system"),
-            LimitKind::Cgroup => format!("{available} left in the cgroup, less {reserve} in reserve"),
-            LimitKind::Given => "--memory".to_owned(),
+        let source = match &self.room {
+            Room::Unknown => return "unknown size (set one with --memory)".to_owned(),
+            Room::Gpu(memory) => memory.source(),
+            Room::Host(limit) => {
+                let (available, reserve) = (size(limit.available_bytes), size(limit.reserve_bytes));
+                match limit.kind {
+                    LimitKind::Machine => format!("{available} available, less {reserve} for the system"),
+                    LimitKind::Cgroup => format!("{available} left in the cgroup, less {reserve} in reserve"),
+                    LimitKind::Given => "--memory".to_owned(),
+                }
+            }
         };
-        format!("{} ({source})", size(limit.budget_bytes()))
+        format!("{} ({source})", size(self.budget_bytes()))
     }
 }
 
@@ -89,5 +130,59 @@ fn advice(blueprint: &Blueprint, shortfall: &Shortfall) -> String {
             size(tensors.resident)
         ),
         None => "use a smaller model, or free some memory".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ettin_model::{RandomWeights, TargetModel};
+    use ettin_vulkan::{Adapter, Kind, Pool};
+
+    use super::*;
+
+    /// The context that 100 GB of GLM gets, or why it is refused. Sizes are in MiB.
+    fn fit_glm(kind: Kind, [vram, gtt, machine]: [usize; 3]) -> Result<usize, String> {
+        let formats =
+            RandomWeights { experts: "exl3-2.5".parse().unwrap(), dense: "exl3-4".parse().unwrap() };
+        let blueprint = Blueprint::random((TargetModel::named("glm").unwrap().spec)(), formats).unwrap();
+        assert!((99.5e9..101e9).contains(&(blueprint.bytes().resident as f64)), "{:?}", blueprint.bytes());
+        let [vram, gtt] = [vram, gtt].map(|mib| Pool { total: (mib as u64) << 20, used: 150 << 20 });
+        let (name, driver, api) = Default::default();
+        let adapter = Adapter { name, kind, driver, api, vram, gtt, missing: None };
+        let memory = GpuMemory::new(&adapter, Some(Limit::machine(machine << 20, (machine - 2048) << 20)));
+        let guard = Guard { room: Room::Gpu(memory), process_bytes: 0, workspace: ettin_vulkan::WORKSPACE };
+        let options = guard.fit(&blueprint, Options { snapshots: 1, ..Options::default() });
+        options.map(|options| options.context_len.unwrap()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_100_gb_pack_fits_a_raised_gtt_or_a_large_carve_out() {
+        for sizes in [[512, 110 << 10, 125 << 10], [96 << 10, 15_872, 31 << 10]] {
+            assert!(fit_glm(Kind::Integrated, sizes).unwrap() >= 524_288, "{sizes:?}");
+        }
+    }
+
+    #[test]
+    fn the_default_gtt_is_refused_with_a_setting_that_is_enough() {
+        let error = fit_glm(Kind::Integrated, [512, 64_000, 125 << 10]).unwrap_err();
+        assert!(
+            error.contains("add ttm.pages_limit=30146560 to") && error.contains("115 GiB of GTT"),
+            "{error}"
+        );
+        assert!(fit_glm(Kind::Integrated, [512, 115 << 10, 125 << 10]).is_ok());
+    }
+
+    #[test]
+    fn no_setting_is_offered_where_the_machine_is_too_small() {
+        for gtt in [32 << 10, 110 << 10] {
+            let error = fit_glm(Kind::Integrated, [512, gtt, 62 << 10]).unwrap_err();
+            assert!(!error.contains("ttm") && error.contains("use a file with at most"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_card_counts_only_its_own_memory() {
+        let error = fit_glm(Kind::Discrete, [24 << 10, 110 << 10, 250 << 10]).unwrap_err();
+        assert!(error.contains("--device cpu; otherwise use a file with at most 22."), "{error}");
     }
 }

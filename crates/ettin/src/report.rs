@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use ettin_vulkan::Ceilings;
+
 /// Writes one line. Unlike `eprintln!`, it does not panic when nobody reads it.
 pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
@@ -39,4 +41,10 @@ pub fn size(bytes: usize) -> String {
 pub fn count(parameters: usize) -> String {
     let millions = parameters as f64 / 1e6;
     if millions < 1000.0 { format!("{millions:.2} M") } else { format!("{:.2} B", millions / 1000.0) }
+}
+
+/// What a GPU was measured to do at best.
+pub fn ceilings(Ceilings { bandwidth, matrix_rate }: Ceilings) -> String {
+    let matrices = matrix_rate.map_or("no".to_owned(), |rate| format!("{:.2} TFLOP/s in", rate / 1e12));
+    format!("{:.1} GB/s of reads, {matrices} cooperative matrices", bandwidth / 1e9)
 }

@@ -15,7 +15,7 @@ use listing::Listing;
 use tempfile::TempDir;
 
 fn ettin(command: &str, model: &Path, options: &str) -> Command {
-    let mut ettin = Command::new(env!("CARGO_BIN_EXE_ettin"));
+    let mut ettin = ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"));
     ettin.args([command, "-m"]).arg(model).args(options.split_whitespace());
     ettin
 }

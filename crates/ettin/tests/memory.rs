@@ -34,7 +34,7 @@ fn a_chat_takes_the_file_the_cache_in_use_and_200_mb() {
     // More than a whole step of prefill. The context is the default, of which only this much is used.
     let (prompt, tokens) = (" one".repeat(520), 640);
     for (name, file) in [("BF16", checkpoint.join("model.safetensors")), ("Q8_0", q8), ("Q4_0", q4)] {
-        let mut ettin = Command::new(env!("CARGO_BIN_EXE_ettin"));
+        let mut ettin = ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"));
         let peak = peak_bytes(ettin.args(["run", "-n", "8", "-p", &prompt, "-m"]).arg(&file));
         let (file_bytes, cache_bytes) = (file.metadata().unwrap().len(), tokens * CACHE_BYTES_PER_TOKEN);
         let [peak_mb, file_mb, cache_mb] = [peak, file_bytes, cache_bytes].map(|bytes| bytes / 1_000_000);

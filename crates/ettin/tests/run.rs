@@ -14,7 +14,7 @@ fn tiny_model() -> TempDir {
 }
 
 fn run(model: impl AsRef<Path>, options: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ettin"));
+    let mut command = ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"));
     command.args(["run", "-t", "1", "-m"]).arg(model.as_ref()).args(options);
     command
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::File;
 use std::ops::{Deref, Range};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use memmap2::{Advice, Mmap};
@@ -13,8 +13,12 @@ use crate::{Error, Result};
 /// How far from a byte that was read the kernel may have mapped cached pages: one page table's reach.
 const MAPPED_AROUND_BYTES: usize = 2 << 20;
 
+/// The kernel may ignore what one request asks beyond its usual read-ahead.
+const PREFETCH_BYTES: usize = 128 << 10;
+
 enum Storage {
-    Mapped(Mmap),
+    /// With its file's path, since a model may have more shards than a process may keep open.
+    Mapped(Mmap, PathBuf),
     Owned(Vec<u8>),
 }
 
@@ -37,7 +41,7 @@ impl Bytes {
         // SAFETY: the mapping is read-only, and model files must not change while they are in use
         // (docs/formats.md). Weights the size of the machine's memory leave no room for a copy.
         let map = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
-        Ok(Self { range: 0..map.len(), storage: Arc::new(Storage::Mapped(map)) })
+        Ok(Self { range: 0..map.len(), storage: Arc::new(Storage::Mapped(map, path.to_owned())) })
     }
 
     /// A view of part of this one, which keeps the same storage alive.
@@ -55,7 +59,7 @@ impl Bytes {
     /// If `range` is out of bounds.
     pub fn release(&self, range: Range<usize>) {
         let range = self.absolute(range);
-        if let Storage::Mapped(map) = &*self.storage
+        if let Storage::Mapped(map, _) = &*self.storage
             && !range.is_empty()
         {
             let range = range.start.saturating_sub(MAPPED_AROUND_BYTES)
@@ -69,9 +73,25 @@ impl Bytes {
         }
     }
 
+    /// Releases all of it, and has the system drop its whole pages from the page cache too.
+    pub(crate) fn evict(&self) {
+        self.release(0..self.len());
+        #[cfg(target_os = "linux")]
+        if let (Storage::Mapped(_, path), Some(len)) =
+            (&*self.storage, std::num::NonZero::new(self.len() as u64))
+            && let Ok(file) = File::open(path)
+        {
+            // A failure only leaves the pages for the system to reclaim.
+            let _ =
+                rustix::fs::fadvise(file, self.range.start as u64, Some(len), rustix::fs::Advice::DontNeed);
+        }
+    }
+
     /// Starts to read `range` from the file, without waiting for it.
     pub(crate) fn prefetch(&self, range: Range<usize>) {
-        self.advise(Advice::WillNeed, range);
+        for start in range.clone().step_by(PREFETCH_BYTES) {
+            self.advise(Advice::WillNeed, start..range.end.min(start + PREFETCH_BYTES));
+        }
     }
 
     /// Stops the system from reading far beyond each page that is used.
@@ -81,7 +101,7 @@ impl Bytes {
 
     fn advise(&self, advice: Advice, range: Range<usize>) {
         let range = self.absolute(range);
-        if let Storage::Mapped(map) = &*self.storage {
+        if let Storage::Mapped(map, _) = &*self.storage {
             // A failure costs only time.
             let _ = map.advise_range(advice, range.start, range.len());
         }
@@ -106,7 +126,7 @@ impl Deref for Bytes {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &*self.storage {
-            Storage::Mapped(map) => &map[self.range.clone()],
+            Storage::Mapped(map, _) => &map[self.range.clone()],
             Storage::Owned(bytes) => &bytes[self.range.clone()],
         }
     }

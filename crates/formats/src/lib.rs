@@ -12,6 +12,7 @@ pub mod grids;
 mod matrix;
 mod ngram;
 mod placeholder;
+mod random;
 pub mod safetensors;
 mod tensor;
 
@@ -22,4 +23,5 @@ pub use error::{Error, Result};
 pub use fp8::{Fp8Matrix, Fp8Scales, e4m3_to_f32};
 pub use matrix::{BlockMatrix, Matrix, Mxfp4Matrix, e8m0_halved};
 pub use ngram::NgramTable;
+pub use random::RandomFormat;
 pub use tensor::{Dtype, Tensor};

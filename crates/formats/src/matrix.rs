@@ -142,6 +142,20 @@ impl Matrix {
 
     /// Drops the matrix's mapped pages, scales included, from the resident set. It stays readable.
     pub fn release(&self) {
+        self.each_part(|bytes| bytes.release(0..bytes.len()));
+    }
+
+    /// Drops them from the page cache too, once a device that shares the machine's memory has its copy.
+    pub fn evict(&self) {
+        self.each_part(Bytes::evict);
+    }
+
+    /// Starts to read it from its file, without waiting.
+    pub fn prefetch(&self) {
+        self.each_part(|bytes| bytes.prefetch(0..bytes.len()));
+    }
+
+    fn each_part(&self, action: impl Fn(&Bytes)) {
         let parts: &[&Bytes] = match self {
             Self::Blocks(matrix) => &[&matrix.data],
             Self::Fp8(matrix) => &[&matrix.data, &matrix.scales.grids],
@@ -149,7 +163,7 @@ impl Matrix {
             Self::Exl3(layer) => &[&layer.trellis, layer.input_scales.bytes(), layer.output_scales.bytes()],
             Self::Exl3Table(table) => &[&table.trellis, table.signs.bytes()],
         };
-        parts.iter().for_each(|bytes| bytes.release(0..bytes.len()));
+        parts.iter().copied().for_each(action);
     }
 
     /// The whole matrix as `[rows, cols]` floats, for small matrices and tests.

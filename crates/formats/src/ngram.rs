@@ -28,6 +28,19 @@ pub struct NgramTable {
 }
 
 impl NgramTable {
+    /// A small table of random rows, for benchmarks.
+    pub fn random(rows: usize, cols: usize) -> Self {
+        let (block_type, tensor_names) = (BlockType::F16, Arc::default());
+        let shards = [(rows, block_type.random(rows * cols, 0).into())].into();
+        Self {
+            cols,
+            row_bytes: block_type.bytes_for(cols),
+            encoding: Encoding::Blocks(block_type),
+            shards,
+            tensor_names,
+        }
+    }
+
     /// The rows of every shard.
     pub fn rows(&self) -> usize {
         self.shards.last().map_or(0, |&(end, _)| end)

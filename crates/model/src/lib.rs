@@ -16,13 +16,16 @@ mod plan;
 mod rope;
 mod settings;
 mod spec;
+mod targets;
 mod tensors;
 
 pub use budget::{Fit, Limit, LimitKind, Shortfall, fit};
 pub use drafter::Drafters;
 pub use error::{Error, Result};
+pub use loader::RandomWeights;
 pub use model::{Blueprint, Model};
 pub use plan::{Capacity, MAX_CONTEXT_LEN, MemoryPlan, Options, Scratch, State};
 pub use settings::Settings;
 pub use spec::*;
+pub use targets::{TARGET_MODELS, TargetModel};
 pub use tensors::TensorBytes;

@@ -7,12 +7,12 @@ use ettin_ops::{Batch, Device};
 
 use crate::architectures::Network;
 use crate::layers::Step;
-use crate::loader::Loader;
-use crate::{Error, MemoryPlan, ModelSpec, Options, Result, TensorBytes};
+use crate::loader::{Loader, Origin};
+use crate::{Error, MemoryPlan, ModelSpec, Options, RandomWeights, Result, TensorBytes};
 
 /// A checkpoint whose every tensor has a place in its architecture. Making one allocates little.
 pub struct Blueprint<'a> {
-    checkpoint: &'a Checkpoint,
+    origin: Origin<'a>,
     spec: ModelSpec,
     parameters: usize,
     bytes: TensorBytes,
@@ -21,9 +21,17 @@ pub struct Blueprint<'a> {
 impl<'a> Blueprint<'a> {
     /// Reads the settings, and checks the name, shape and type of every tensor against them.
     pub fn new(checkpoint: &'a Checkpoint) -> Result<Self> {
-        let spec = ModelSpec::read(checkpoint)?;
-        let (parameters, bytes) = Loader::check(checkpoint, &spec)?;
-        Ok(Self { checkpoint, spec, parameters, bytes })
+        Self::checked(Origin::Files(checkpoint), ModelSpec::read(checkpoint)?)
+    }
+
+    /// A model of this shape without files, whose replies are noise.
+    pub fn random(spec: ModelSpec, formats: RandomWeights) -> Result<Self> {
+        Self::checked(Origin::Random(formats), spec)
+    }
+
+    fn checked(origin: Origin<'a>, spec: ModelSpec) -> Result<Self> {
+        let (parameters, bytes) = Loader::check(origin, &spec)?;
+        Ok(Self { origin, spec, parameters, bytes })
     }
 
     /// The model's shape.
@@ -59,7 +67,7 @@ impl Model {
     /// Hands the weights to `device`, and allocates what the plan for `options` lists.
     pub fn load(blueprint: &Blueprint, options: &Options, mut device: Box<dyn Device>) -> Result<Self> {
         let (spec, plan) = (blueprint.spec.clone(), blueprint.plan(options)?);
-        let network = Loader::load(blueprint.checkpoint, &spec, &plan, device.as_mut())?;
+        let network = Loader::load(blueprint.origin, &spec, &plan, device.as_mut())?;
         Ok(Self { spec, plan, device, network })
     }
 

@@ -1,6 +1,6 @@
 //! The one place that sizes a model's memory.
 
-use ettin_ops::{CacheShape, CacheType, IndexShape, PAGE_TOKENS, StateShape};
+use ettin_ops::{CacheShape, CacheType, IndexShape, PAGE_TOKENS, StateShape, Workspace};
 
 use crate::loader::Loader;
 use crate::{Drafters, Error, FeedForwardSpec, ModelSpec, Result, TensorBytes};
@@ -16,12 +16,6 @@ const EXPERT_STEP_ROWS: usize = 2048;
 
 /// A wide dense model takes fewer rows in a step, so that its activations stay under this size.
 const ACTIVATION_BYTES: usize = 64 << 20;
-
-/// Rows that a device prepares at once for a projection or for its experts.
-const WORKING_ROWS: usize = 512;
-
-/// Attention's partial results, table rows on their way out, and rounding to huge pages.
-const FIXED_WORKING_BYTES: usize = 24 << 20;
 
 /// What a user or a command chooses about memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +38,8 @@ pub struct Options {
     pub drafters: Drafters,
     /// What the process holds besides the model, such as its code and the tokenizer.
     pub process_bytes: usize,
+    /// The device's working memory.
+    pub workspace: Workspace,
 }
 
 impl Default for Options {
@@ -58,6 +54,7 @@ impl Default for Options {
             value_type: CacheType::F16,
             drafters: Drafters::default(),
             process_bytes: 0,
+            workspace: Workspace::default(),
         }
     }
 }
@@ -173,7 +170,7 @@ impl MemoryPlan {
             step_rows,
             wanted_rows,
             tensors,
-            working_bytes: working_bytes(spec, widest, step_rows),
+            working_bytes: working_bytes(spec, options.workspace, widest, step_rows),
             drafter_bytes: options.drafters.bytes(spec, capacity)?,
             process_bytes: options.process_bytes,
             buffers: needs.buffers.into_iter().map(with_rows).collect(),
@@ -207,17 +204,18 @@ impl MemoryPlan {
     }
 }
 
-/// A projection's input, narrowed to two bytes or fewer; and the experts' input and results, in f32.
-fn working_bytes(spec: &ModelSpec, widest: usize, step_rows: usize) -> usize {
-    let expert_values = spec.layers.iter().map(|layer| match layer.feed_forward {
+/// A projection's narrowed input; and the experts' input and results, in f32.
+fn working_bytes(spec: &ModelSpec, workspace: Workspace, widest: usize, step_rows: usize) -> usize {
+    let expert_bytes = spec.layers.iter().map(|layer| match layer.feed_forward {
         FeedForwardSpec::Dense(_) => 0,
         FeedForwardSpec::Experts(experts) => {
-            let routed_rows = WORKING_ROWS.min(step_rows * experts.chosen);
-            step_rows * spec.hidden_size + routed_rows * (2 * experts.width + spec.hidden_size)
+            let routed_rows = workspace.routed_rows.min(workspace.rows.min(step_rows) * experts.chosen);
+            let values = step_rows * spec.hidden_size + routed_rows * (2 * experts.width + spec.hidden_size);
+            values * size_of::<f32>() + routed_rows * spec.hidden_size * workspace.routed_input_bytes
         }
     });
-    let input_bytes = WORKING_ROWS.min(step_rows) * widest * 2;
-    FIXED_WORKING_BYTES + input_bytes + expert_values.max().unwrap_or(0) * size_of::<f32>()
+    let input_bytes = workspace.rows.min(step_rows) * widest * workspace.input_bytes;
+    workspace.fixed_bytes + input_bytes + expert_bytes.max().unwrap_or(0)
 }
 
 /// Whole pages where possible, which also suits the kernels' tiles.

@@ -45,6 +45,10 @@ pub(crate) enum Rotation {
 }
 
 impl Rotary {
+    pub fn unscaled(theta: f64, width: usize, image_pairs: [usize; 2]) -> Self {
+        Self { theta, scaling: Scaling::Linear(1.0), magnitude: 1.0, width, image_pairs }
+    }
+
     /// Reads `rope_theta` and `rope_scaling`, or the newer `rope_parameters`.
     pub fn of_config(
         config: &Settings,
@@ -147,7 +151,7 @@ impl Rotary {
 
     /// This embedding for window layers, with their own base. Their distances need no stretching.
     pub fn for_windows(self, theta: Option<f64>) -> Self {
-        Self { theta: theta.unwrap_or(DEFAULT_THETA), scaling: Scaling::Linear(1.0), magnitude: 1.0, ..self }
+        Self::unscaled(theta.unwrap_or(DEFAULT_THETA), self.width, self.image_pairs)
     }
 
     /// The model's context, given the one in its settings. Publishers tell users to add YaRN to a config

@@ -83,6 +83,29 @@ pub enum Precision {
     Exact,
 }
 
+/// How the memory that a device uses within operations grows with a step. The default is the CPU's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Workspace {
+    /// What does not grow.
+    pub fixed_bytes: usize,
+    /// The most rows of a projection that are prepared at once.
+    pub rows: usize,
+    /// For each of their inputs.
+    pub input_bytes: usize,
+    /// The most pairs of a row and an expert whose results are held at once.
+    pub routed_rows: usize,
+    /// For each input of such a pair.
+    pub routed_input_bytes: usize,
+}
+
+impl Default for Workspace {
+    fn default() -> Self {
+        // Attention's partial results, table rows on their way out, and rounding to huge pages.
+        let fixed_bytes = 24 << 20;
+        Self { fixed_bytes, rows: 512, input_bytes: 2, routed_rows: 512, routed_input_bytes: 0 }
+    }
+}
+
 /// Something that holds a model's tensors and runs its operations.
 ///
 /// A row's results depend only on its own input, its phase and its sequence's state: never on the
@@ -90,6 +113,11 @@ pub enum Precision {
 pub trait Device: Send {
     /// One line for the log, such as `CPU, AVX2, 16 threads`.
     fn describe(&self) -> String;
+
+    /// Whether attention may round its queries, weights and cached entries to f16, as matrix units need.
+    fn attends_in_halves(&self) -> bool {
+        false
+    }
 
     /// Takes a matrix, still compressed. If it is copied, its file's pages are released.
     fn load_weight(&mut self, matrix: &Matrix, usage: Usage) -> Result<Weight>;

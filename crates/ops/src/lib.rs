@@ -15,7 +15,7 @@ mod state;
 pub use batch::{Batch, Input, PAGE_TOKENS, Past, Phase, RECENT_TOKENS, Row, Run};
 pub use device::{
     Buffer, Cache, Device, DeviceError, IndexCache, Precision, Result, Rope, State, Usage, Vector, Weight,
-    WeightSet,
+    WeightSet, Workspace,
 };
 pub use ledger::{BufferShape, Ledger, SetShape};
 pub use op::*;

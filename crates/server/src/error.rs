@@ -37,6 +37,9 @@ pub enum Error {
     /// The model is not ready yet.
     #[error("the model is still loading; try again shortly")]
     Loading,
+    /// The device has stopped for good, for this reason.
+    #[error("{0}")]
+    DeviceLost(String),
     /// The server was told to exit.
     #[error("the server is shutting down")]
     ShuttingDown,
@@ -67,7 +70,9 @@ impl Error {
             Self::WrongMethod(_) => (StatusCode::METHOD_NOT_ALLOWED, "invalid_request_error"),
             Self::NoRoute(_) => (StatusCode::NOT_FOUND, "not_found_error"),
             Self::Busy => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
-            Self::Loading | Self::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, "unavailable_error"),
+            Self::Loading | Self::DeviceLost(_) | Self::ShuttingDown => {
+                (StatusCode::SERVICE_UNAVAILABLE, "unavailable_error")
+            }
         }
     }
 

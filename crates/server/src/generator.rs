@@ -1,6 +1,7 @@
 //! From a request to token ids, through the engine, and back to text.
 
 use std::ops::ControlFlow;
+use std::sync::OnceLock;
 
 use ettin_chat::{Chat, TextStream};
 use ettin_engine::{Engine, Event, Finish, Outcome, Sampling};
@@ -14,6 +15,8 @@ pub struct Generator {
     context_len: usize,
     vocab_size: usize,
     defaults: Sampling,
+    /// Why the device was lost.
+    loss: OnceLock<String>,
 }
 
 /// A request that has been checked and tokenized.
@@ -27,7 +30,18 @@ impl Generator {
     /// `sampling` replaces the model's defaults for requests that choose nothing themselves.
     pub fn new(chat: Chat, engine: &Engine, sampling: &SamplingOptions) -> Result<Self, Error> {
         let defaults = sampling.over(engine.sampling_defaults())?;
-        Ok(Self { chat, context_len: engine.context_len(), vocab_size: engine.vocab_size(), defaults })
+        Ok(Self {
+            chat,
+            context_len: engine.context_len(),
+            vocab_size: engine.vocab_size(),
+            defaults,
+            loss: OnceLock::new(),
+        })
+    }
+
+    /// Fails once a request has lost the device.
+    pub fn health(&self) -> Result<(), Error> {
+        self.loss.get().map_or(Ok(()), |cause| Err(Error::DeviceLost(cause.clone())))
     }
 
     /// The room for a prompt and its reply together, in tokens.
@@ -41,7 +55,10 @@ impl Generator {
         let sampling = request.sampling.over(self.defaults)?;
         let is_chat = matches!(request.prompt, Prompt::Chat(_));
         let prompt = match request.prompt {
-            Prompt::Chat(conversation) => self.chat.encode_chat(&conversation, context_len)?,
+            Prompt::Chat(mut conversation) => {
+                self.chat.separate_reasoning(&mut conversation);
+                self.chat.encode_chat(&conversation, context_len)?
+            }
             Prompt::Text(text) => self.chat.encode_text(&text, context_len)?,
             Prompt::Tokens(tokens) => tokens,
         };
@@ -73,11 +90,16 @@ impl Generator {
         mut on_text: impl FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Outcome, Error> {
         let mut stream = TextStream::new(self.chat.tokenizer(), job.new_text, &job.stop);
-        let mut outcome = engine.generate(&job.request, |event| {
+        let outcome = engine.generate(&job.request, |event| {
             let Event::Token(token) = event else { return on_text("") };
             on_text(&stream.push(token))?;
             if stream.stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })?;
+        });
+        if let Some(error) = outcome.as_ref().err().filter(|error| error.is_device_lost()) {
+            self.loss.get_or_init(|| error.to_string());
+        }
+        self.health()?;
+        let mut outcome = outcome?;
         if outcome.finish != Finish::Cancelled && on_text(&stream.finish()).is_break() {
             outcome.finish = Finish::Cancelled;
         } else if stream.stopped() {

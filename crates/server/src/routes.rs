@@ -31,7 +31,8 @@ pub(crate) struct App {
 
 impl App {
     fn generator(&self) -> Result<&Generator, Error> {
-        self.generator.get().ok_or(Error::Loading)
+        let generator = self.generator.get().ok_or(Error::Loading)?;
+        generator.health().map(|()| generator)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The server's life: listen, load, answer, exit.
 
 use std::io;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -50,6 +50,11 @@ impl Server {
         Ok(Self { listener })
     }
 
+    /// Where it listens.
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
     /// Answers requests until SIGINT or SIGTERM, with 503 until `load` has returned. The thread that
     /// loads and runs the model is not waited for, since a download or a step can take long.
     pub fn run<E: From<ServeError> + Send + 'static>(
@@ -72,7 +77,7 @@ impl Server {
     ) -> io::Result<Result<(), E>> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
-        let address = self.listener.local_addr()?;
+        let address = self.address()?;
         self.listener.set_nonblocking(true)?;
         // Tokens are tiny writes, which must not wait for the previous one's acknowledgement.
         let listener =

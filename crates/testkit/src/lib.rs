@@ -6,6 +6,7 @@ mod tiny;
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::process::Command;
 
 pub use references::{SmolLm2, convert_to_gguf, script, stdout_of};
 pub use tiny::{Storage, Tiny, scaled};
@@ -24,4 +25,11 @@ pub fn outside(name: &str) -> Option<PathBuf> {
         let _ = writeln!(std::io::stderr(), "skipped: {} needs {name}", thread.name().unwrap_or("a test"));
     }
     path
+}
+
+/// Runs the ettin that cargo `built`, or the one in `ETTIN_TEST_PROGRAM`, on the CPU unless an argument says otherwise.
+pub fn on_cpu(built: &str) -> Command {
+    let mut command = Command::new(std::env::var_os("ETTIN_TEST_PROGRAM").unwrap_or(built.into()));
+    command.env("ETTIN_DEVICE", "cpu");
+    command
 }

@@ -9,8 +9,9 @@ struct Group {
 
 const bool SCALES_DIFFER = FORMAT == Q2_K || FORMAT == Q3_K || FORMAT == Q6_K || FORMAT == IQ2_XS
     || FORMAT == IQ2_S || FORMAT == IQ1_M;
-const bool HAS_OFFSETS = FORMAT < Q8_0 || FORMAT >= Q2_K && FORMAT <= Q6_K || FORMAT == Q2_0 || FORMAT == IQ1_S
-    || FORMAT == IQ1_M;
+// Named, because glslang emits invalid code for a constant `a || b && c`.
+const bool K_QUANT = FORMAT >= Q2_K && FORMAT <= Q6_K;
+const bool HAS_OFFSETS = FORMAT < Q8_0 || K_QUANT || FORMAT == Q2_0 || FORMAT == IQ1_S || FORMAT == IQ1_M;
 
 const uint LOW_BITS = 0x01010101u, NIBBLES = 0x0F0F0F0Fu;
 
@@ -159,7 +160,7 @@ Group signed_grid(uint group) {
 
 // One of the current block's groups.
 Group decode_group(uint group) {
-    if (FORMAT >= Q2_K && FORMAT <= Q6_K) return k_quant(group);
+    if (K_QUANT) return k_quant(group);
     if (FORMAT == IQ1_S || FORMAT == IQ1_M) return ternary(group);
     if (FORMAT == MXFP4) {
         uint exponent = byte_at(tail(0));

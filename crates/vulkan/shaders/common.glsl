@@ -32,3 +32,16 @@ layout(buffer_reference, buffer_reference_align = 16) buffer MutableQuads { uvec
 float sigmoid(float logit) { return 1.0 / (1.0 + exp(-logit)); }
 
 float silu(float value) { return value * sigmoid(value); }
+
+#define EACH(index, count) [[unroll]] for (uint index = 0; index < count; index++)
+
+// A word of an optional array. A software driver performs a uniform load even in a branch that is not taken, so
+// the load always has a real address: that of `stand_in`, which may be any other argument.
+uint word_or(uint64_t optional, uint index, uint fallback, uint64_t stand_in) {
+    uint word = Words(optional != 0 ? optional + 4 * uint64_t(index) : stand_in).at[0];
+    return optional != 0 ? word : fallback;
+}
+
+#define WORD_OR(optional, index, fallback, stand_in) word_or(uint64_t(optional), index, fallback, uint64_t(stand_in))
+#define FLOAT_OR(optional, index, fallback, stand_in) \
+    uintBitsToFloat(WORD_OR(optional, index, floatBitsToUint(fallback), stand_in))

@@ -20,8 +20,6 @@ layout(push_constant) uniform Arguments {
     uint width;
 };
 
-#define EACH(index, count) [[unroll]] for (uint index = 0; index < count; index++)
-
 void main() {
     uint channel = gl_GlobalInvocationID.x;
     if (channel >= width) return;

@@ -18,7 +18,7 @@ layout(push_constant) uniform Arguments {
 };
 
 void main() {
-    uint row = gl_WorkGroupID.y, source = (GIVEN(listed) ? listed.at[row] : row) * from_width + start;
+    uint row = gl_WorkGroupID.y, source = WORD_OR(listed, row, row, from) * from_width + start;
     for (uint at = gl_GlobalInvocationID.x; at < width; at += gl_NumWorkGroups.x * THREADS) {
         uint word = from.at[source + (run_len == width ? at : at / run_len * run_stride + at % run_len)];
         if (add != 0) word = floatBitsToUint(uintBitsToFloat(word) + uintBitsToFloat(to.at[row * width + at]));

@@ -7,6 +7,8 @@
 #include "step.glsl"
 
 layout(constant_id = 3) const uint KEY_WIDTH = 128;
+// As a constant, it spares a register for the address of each of the state's values.
+layout(constant_id = 4) const uint WIDTH = 128;
 
 const uint BLOCK = 4;
 const float LENGTH_EPSILON = 1e-6;
@@ -24,7 +26,6 @@ layout(push_constant) uniform Arguments {
     MutableFloats states;
     MutableFloats results;
     uint key_heads;
-    uint width;
     uint tiled;
     // Decay logits in a head.
     uint decay_len;
@@ -67,25 +68,25 @@ void prepare(uint token, uint row) {
         float decay = decay_of(row, at), key = keys.at[start + at] * scales.y;
         factors[token * KEY_WIDTH + at] = vec4(decay, key, key * decay, queries.at[start + at] * scales.x * decay);
     }
-    LANES(at, width) channels[token * THREADS + at] = values.at[(row * heads + head) * width + at];
+    LANES(at, WIDTH) channels[token * THREADS + at] = values.at[(row * heads + head) * WIDTH + at];
     if (subgroupElect()) gains[token] = vec2(sigmoid(betas.at[row * heads + head]), products.z * scales.x * scales.y);
 }
 
 void finish(uint token, uint row) {
     float squares = 0.0;
-    LANES(at, width) squares = fma(channels[token * THREADS + at], channels[token * THREADS + at], squares);
-    float scale = inversesqrt(subgroupAdd(squares) / width + epsilon);
-    uint start = (row * gl_NumWorkGroups.x + gl_WorkGroupID.x) * width;
-    LANES(at, width) results.at[start + at] = channels[token * THREADS + at] * scale * norm.at[at];
+    LANES(at, WIDTH) squares = fma(channels[token * THREADS + at], channels[token * THREADS + at], squares);
+    float scale = inversesqrt(subgroupAdd(squares) / WIDTH + epsilon);
+    uint start = (row * gl_NumWorkGroups.x + gl_WorkGroupID.x) * WIDTH;
+    LANES(at, WIDTH) results.at[start + at] = channels[token * THREADS + at] * scale * norm.at[at];
 }
 
 void main() {
     Run run = run_at(runs, gl_WorkGroupID.y);
-    uint start = (run.slot * gl_NumWorkGroups.x + gl_WorkGroupID.x) * KEY_WIDTH * width + THREAD;
+    uint start = (run.slot * gl_NumWorkGroups.x + gl_WorkGroupID.x) * KEY_WIDTH * WIDTH + THREAD;
     float state[KEY_WIDTH];
     [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) state[at] = 0.0;
-    if (run.cached_len > 0 && THREAD < width) {
-        [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) state[at] = states.at[start + at * width];
+    if (run.cached_len > 0 && THREAD < WIDTH) {
+        [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) state[at] = states.at[start + at * WIDTH];
     }
     for (uint first = 0; first < run.rows; first += BLOCK) {
         uint count = min(BLOCK, run.rows - first);
@@ -104,7 +105,7 @@ void main() {
         barrier();
         OWN_TOKENS(count) finish(token, run.first_row + first + token);
     }
-    if (THREAD < width) {
-        [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) states.at[start + at * width] = state[at];
+    if (THREAD < WIDTH) {
+        [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) states.at[start + at * WIDTH] = state[at];
     }
 }

@@ -75,11 +75,9 @@ void store_bytes(uint start, uint at, vec4 four) {
 void main() {
     uint place = gl_WorkGroupID.y * gl_NumWorkGroups.z + gl_WorkGroupID.z;
     uint row = spread != 0 ? place : gl_WorkGroupID.y, start = place * row_words;
-    Member member;
-    if (GIVEN(members)) {
-        member = members.at[GIVEN(choices) ? choices.at[2 * place] : gl_WorkGroupID.z];
-        if (member.tag != tag) return;
-    }
+    uint index = WORD_OR(choices, 2 * place, gl_WorkGroupID.z, values);
+    Member member = Members(GIVEN(members) ? uint64_t(members) : uint64_t(encoded)).at[GIVEN(members) ? index : 0];
+    if (GIVEN(members) && member.tag != tag) return;
 
     float factor = 1.0;
     if (step == NORMED || form == HALVES) {

@@ -13,7 +13,8 @@ layout(constant_id = 8) const uint CODEBOOK_WORDS = 0;
 // EXL3's output transform needs four bands.
 const uint OUTPUTS = TRELLIS ? 128 : 32;
 // Groups whose loads are in flight together.
-const uint STRIDE = ROWS == 1 && (TRELLIS || BLOCK_GROUPS > 1) ? 2 : 1;
+const bool PAIRED = TRELLIS || BLOCK_GROUPS > 1;
+const uint STRIDE = ROWS == 1 && PAIRED ? 2 : 1;
 
 shared uint shared_codebook[CODEBOOK_WORDS + 1];
 shared float partial[THREADS];
@@ -22,7 +23,8 @@ uint grid(uint index) { return shared_codebook[index]; }
 
 uint starts[ROWS];
 // Without contraction, a row's bits do not depend on `ROWS`.
-precise float sums[ROWS];
+float sums[ROWS];
+precise sums;
 
 #define EACH_ROW [[unroll]] for (uint row = 0; row < ROWS; row++) if (row == 0 || row < row_count)
 

@@ -22,7 +22,6 @@ shared uvec4 staged[(THREADS + HEIGHT) * PITCH];
 uint grid(uint index) { return codebook.at[index]; }
 
 #define MATRIX(type, use) coopmat<type, gl_ScopeSubgroup, TILE, TILE, use>
-#define EACH(index, count) [[unroll]] for (uint index = 0; index < count; index++)
 
 uint pack_pair(vec2 pair) { return packFloat2x16(f16vec2(pair)); }
 

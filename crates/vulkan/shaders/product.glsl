@@ -35,20 +35,18 @@ uint first_place, row_count;
 // Returns whether there is any work.
 bool find_rows(uint height) {
     uvec4 tile = uvec4(gl_WorkGroupID.z, gl_WorkGroupID.x * height, min(height, rows - gl_WorkGroupID.x * height), 0);
-    if (GIVEN(tiles)) {
-        if (gl_WorkGroupID.x >= tiles.at[0].x) return false;
-        tile = tiles.at[1 + gl_WorkGroupID.x];
-    }
+    bool exists = gl_WorkGroupID.x < WORD_OR(tiles, 0, gl_NumWorkGroups.x, members);
+    EACH(field, 3) tile[field] = WORD_OR(tiles, 4 * (exists ? 1 + gl_WorkGroupID.x : 1) + field, tile[field], members);
     member = members.at[tile.x];
     first_place = tile.y;
     row_count = tile.z;
-    return member.tag == TAG;
+    return exists && member.tag == TAG;
 }
 
 // The place among the results of one of the tile's rows. Those past its end repeat the last.
 uint result_row(uint row) {
     uint place = first_place + min(row, row_count - 1);
-    return GIVEN(tiles) ? order.at[place] : place * gl_NumWorkGroups.z + gl_WorkGroupID.z;
+    return WORD_OR(order, place, place * gl_NumWorkGroups.z + gl_WorkGroupID.z, members);
 }
 
 // Where its encoded row starts.

@@ -9,6 +9,15 @@ struct Run {
     uint pages;
 };
 
+const uint PAGE_TOKENS = 64;
+
+layout(buffer_reference, buffer_reference_align = 8) readonly restrict buffer Addresses { uint64_t at[]; };
+
+// Where a page is, by the table of `pages.rs`: each chunk has `1 << shift` pages.
+uint64_t page_address(uint64_t chunks, uint shift, uint page, uint page_bytes) {
+    return Addresses(chunks).at[page >> shift] + (page & (1u << shift) - 1) * page_bytes;
+}
+
 Run run_at(Words runs, uint index) {
     uint at = 5 * index;
     return Run(runs.at[at], runs.at[at + 1], runs.at[at + 2], runs.at[at + 3], runs.at[at + 4]);

@@ -16,15 +16,13 @@ layout(push_constant) uniform Arguments {
     uint kind;
 };
 
-#define EACH(index) [[unroll]] for (uint index = 0; index < N; index++)
-
 void main() {
     uint row = gl_WorkGroupID.y, channel = gl_GlobalInvocationID.x;
     if (channel >= width) return;
     uint single = row * width + channel, first = row * N * width + channel, mixing = row * N * (N + 2);
     if (kind < FILL) {
         float sum = 0.0;
-        EACH(stream) {
+        EACH(stream, N) {
             float weight = kind == READ_MIXED ? weights.at[mixing + stream] : 1.0 / N;
             if (kind == READ_GATED) weight *= sigmoid(weights.at[first + stream * width]);
             sum = fma(from.at[first + stream * width], weight, sum);
@@ -33,13 +31,13 @@ void main() {
         return;
     }
     float old[N];
-    EACH(stream) old[stream] = to.at[first + stream * width];
-    EACH(stream) {
+    EACH(stream, N) old[stream] = to.at[first + stream * width];
+    EACH(stream, N) {
         float sum = from.at[single];
         if (kind == WRITE_GATED) sum = fma(sum, 2.0 * sigmoid(weights.at[row * N + stream] / N), old[stream]);
         if (kind == WRITE_MIXED) {
             sum *= weights.at[mixing + N + stream];
-            EACH(other) sum = fma(old[other], weights.at[mixing + (2 + other) * N + stream], sum);
+            EACH(other, N) sum = fma(old[other], weights.at[mixing + (2 + other) * N + stream], sum);
         }
         to.at[first + stream * width] = sum;
     }

@@ -19,7 +19,7 @@ void main() {
     uint row = gl_WorkGroupID.y, channel = gl_GlobalInvocationID.x, at = row * width + channel;
     if (channel >= width) return;
     float sum = 0.0;
-    if (GIVEN(shared_rows)) sum = shared_rows.at[at] * (GIVEN(shared_gate) ? sigmoid(shared_gate.at[row]) : 1.0);
+    if (GIVEN(shared_rows)) sum = shared_rows.at[at] * (GIVEN(shared_gate) ? sigmoid(FLOAT_OR(shared_gate, row, 0.0, choices)) : 1.0);
     for (uint choice = row * chosen; choice < (row + 1) * chosen; choice++) {
         sum = fma(results.at[choice * width + channel], choices.at[2 * choice + 1], sum);
     }

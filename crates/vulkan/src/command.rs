@@ -10,7 +10,7 @@ const ARGUMENT_WORDS: usize = 32;
 const MAX_ACCESSES: usize = 16;
 
 /// The estimated time after which a submit ends. The kernel resets a GPU whose job takes 2 s.
-pub const SUBMIT_SECONDS: f32 = 0.2;
+const SUBMIT_SECONDS: f32 = 0.2;
 /// Operations cut their work so that no dispatch is estimated to take longer.
 pub const DISPATCH_SECONDS: f32 = 0.1;
 
@@ -65,6 +65,8 @@ pub struct Command {
     pub arguments: [u32; ARGUMENT_WORDS],
     /// What precedes it.
     pub order: Order,
+    /// A high estimate of its time.
+    pub seconds: f32,
 }
 
 /// The work of a dispatch. Its time is estimated at about a quarter of Strix Halo's published rates.
@@ -104,7 +106,8 @@ pub struct Dispatch {
 impl Dispatch {
     pub fn new(kernel: Kernel, groups: [usize; 3]) -> Self {
         let groups = groups.map(|count| u32::try_from(count).unwrap_or(u32::MAX));
-        let command = Command { kernel, groups, arguments: [0; ARGUMENT_WORDS], order: Order::Free };
+        let command =
+            Command { kernel, groups, arguments: [0; ARGUMENT_WORDS], order: Order::Free, seconds: 0.0 };
         Self { command, words: 0, accesses: Default::default(), declared: 0, cost: None }
     }
 
@@ -169,8 +172,6 @@ pub struct Recording {
     /// Those since the last barrier.
     accesses: Vec<(Region, bool)>,
     submit_seconds: f32,
-    /// The highest estimate for any submit so far.
-    pub longest_submit_seconds: f32,
 }
 
 impl Recording {
@@ -193,8 +194,7 @@ impl Recording {
         }
         self.accesses.extend(dispatch.accesses());
         self.submit_seconds += dispatch.seconds();
-        self.longest_submit_seconds = self.longest_submit_seconds.max(self.submit_seconds);
-        self.commands.push(Command { order, ..dispatch.command });
+        self.commands.push(Command { order, seconds: dispatch.seconds(), ..dispatch.command });
     }
 }
 
@@ -244,7 +244,6 @@ mod tests {
         let starts: Vec<_> =
             recording.commands.iter().map(|command| command.order == Order::Submit).collect();
         assert_eq!(starts, [true, false, true, false, true]);
-        assert!((2.0 * cost.seconds()..SUBMIT_SECONDS).contains(&recording.longest_submit_seconds));
     }
 
     #[test]

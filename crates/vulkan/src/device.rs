@@ -3,17 +3,28 @@
 use ettin_formats::Matrix;
 use ettin_ops::{
     Batch, Buffer, Cache, CacheShape, Device, IndexCache, IndexShape, Op, Precision, Result, Rope, RopeSpec,
-    State, StateShape, Usage, Vector, Weight, WeightSet,
+    State, StateShape, Usage, Vector, Weight, WeightSet, Workspace,
 };
 
-use crate::attention::Caches;
+use crate::attention::{Caches, PASS_BYTES};
+use crate::driver::STAGING_BYTES;
 use crate::experts::Router;
-use crate::matmul::{Multiplier, Store};
+use crate::matmul::{Multiplier, PASS_ROWS, Store};
 use crate::memory::Scratch;
 use crate::queue::Queue;
 use crate::recurrence::States;
 use crate::resources::Resources;
 use crate::{Driver, rows, streams};
+
+/// Working memory. An encoded input takes up to 4.5 bytes, and EXL3's gate and up each have their own.
+pub const WORKSPACE: Workspace = Workspace {
+    // With room for a step's inputs and results on the host, and for the ends of allocations.
+    fixed_bytes: STAGING_BYTES + PASS_BYTES + (64 << 20),
+    rows: PASS_ROWS,
+    input_bytes: 5,
+    routed_rows: usize::MAX,
+    routed_input_bytes: 9,
+};
 
 /// A [`Device`] that records its operations for a [`Driver`], and runs them when a result is read.
 pub struct Vulkan {
@@ -39,11 +50,6 @@ impl Vulkan {
             selection: Scratch::default(),
         }
     }
-
-    /// The highest estimate of any submit's time so far, in seconds.
-    pub fn longest_submit(&self) -> f32 {
-        self.resources.queue.recording.longest_submit_seconds
-    }
 }
 
 impl Device for Vulkan {
@@ -51,6 +57,10 @@ impl Device for Vulkan {
         let profile = self.resources.queue.profile();
         let kernels = if profile.matrix_tile.is_some() { "cooperative matrices" } else { "portable kernels" };
         format!("Vulkan, {}, {kernels}", profile.name)
+    }
+
+    fn attends_in_halves(&self) -> bool {
+        self.resources.queue.profile().matrix_tile.is_some()
     }
 
     fn load_weight(&mut self, matrix: &Matrix, usage: Usage) -> Result<Weight> {

@@ -20,21 +20,6 @@ pub struct Router {
     results: Scratch,
 }
 
-/// Cuts one region into several, each aligned for any shader.
-fn carve<const N: usize>(
-    on: &mut Resources,
-    scratch: &mut Scratch,
-    sizes: [usize; N],
-) -> Result<[Region; N]> {
-    let whole = scratch.get(&mut on.queue, sizes.iter().map(|size| size.next_multiple_of(16)).sum())?;
-    let mut start = 0;
-    Ok(sizes.map(|size| {
-        let part = whole.part(start..start + size);
-        start += size.next_multiple_of(16);
-        part
-    }))
-}
-
 impl Router {
     pub fn run(
         &mut self,
@@ -70,7 +55,7 @@ impl Router {
         let (chosen, count) = (op.routing.chosen, rows.len() * op.routing.chosen);
         let routed = self.route(on, op, rows.clone(), gate.tile_rows(phase, rows.len()))?;
         let sizes = [gate.outputs, up.outputs, down.outputs].map(|width| 4 * count * width);
-        let [gates, ups, downs] = carve(on, &mut self.results, sizes)?;
+        let [gates, ups, downs] = self.results.carve(&mut on.queue, sizes)?;
 
         let pass = |source, spread| Pass {
             phase,
@@ -113,7 +98,7 @@ impl Router {
         let (count, is_lone) = (rows.len() * routing.chosen, rows.len() == 1);
         let most_tiles = count.min(experts + count / height);
         let [choices, tiles, order] =
-            carve(on, &mut self.lists, [8 * count, 16 * (1 + most_tiles), 4 * count])?;
+            self.lists.carve(&mut on.queue, [8 * count, 16 * (1 + most_tiles), 4 * count])?;
         let lone = |region| if is_lone { region } else { Region::default() };
         on.queue.push(
             Dispatch::new(Kernel::new(Shader::Route, Kernel::THREADS, &[]), [rows.len(), 1, 1])

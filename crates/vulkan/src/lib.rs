@@ -4,6 +4,7 @@
 //! holds the memory and runs the lists.
 
 mod attention;
+mod ceilings;
 mod command;
 mod device;
 mod driver;
@@ -17,9 +18,15 @@ mod resources;
 mod rows;
 mod step;
 mod streams;
+mod trial;
 
+pub use ceilings::Ceilings;
 pub use command::{Command, Order, Region};
-pub use device::Vulkan;
-pub use driver::{Adapter, Compiled, Driver, Gpu, Kind, Matrices, Observer, Place, Planner, Pool, Profile, STAGING_BYTES, Settings, Tally, adapters, choose};
+pub use device::{Vulkan, WORKSPACE};
+pub use driver::{
+    Adapter, Compiled, Driver, Gpu, Kind, Matrices, Observer, Place, Planner, Pool, Profile, Settings, Tally,
+    adapters, choose,
+};
 pub use kernel::{Kernel, Shader};
 pub use matmul::{ProjectionKernel, projection_kernels};
+pub use trial::open_checked;

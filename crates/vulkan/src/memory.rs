@@ -3,7 +3,7 @@
 use ettin_ops::Result;
 
 use crate::queue::Queue;
-use crate::{Driver, Place, Region};
+use crate::{Driver, Place, Region, rows};
 
 const ALIGNMENT: usize = 256;
 /// Chunks grow from the first size to the second, so that a small model takes little.
@@ -65,5 +65,35 @@ impl Scratch {
             }
         };
         Ok(whole.part(0..bytes))
+    }
+
+    /// Several such regions, each aligned for any shader.
+    pub fn carve<const N: usize>(&mut self, queue: &mut Queue, sizes: [usize; N]) -> Result<[Region; N]> {
+        let whole = self.get(queue, sizes.iter().map(|size| size.next_multiple_of(ALIGNMENT)).sum())?;
+        let mut start = 0;
+        Ok(sizes.map(|size| {
+            let part = whole.part(start..start + size);
+            start += size.next_multiple_of(ALIGNMENT);
+            part
+        }))
+    }
+}
+
+/// State of one size for each sequence.
+#[derive(Clone, Copy)]
+pub struct Slots {
+    pub all: Region,
+    pub slot_bytes: usize,
+}
+
+impl Slots {
+    pub fn new(queue: &mut Queue, slots: usize, slot_bytes: usize) -> Result<Self> {
+        Ok(Self { all: queue.reserve(slots.saturating_mul(slot_bytes), "sequence state")?, slot_bytes })
+    }
+
+    pub fn copy(self, queue: &mut Queue, from: usize, to: usize) -> Result<()> {
+        let [from, to] =
+            [from, to].map(|slot| self.all.part(slot * self.slot_bytes..(slot + 1) * self.slot_bytes));
+        queue.push(rows::copy(from, to))
     }
 }

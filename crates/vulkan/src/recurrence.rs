@@ -3,16 +3,17 @@
 use ettin_ops::{Batch, Convolve, Decay, Delta, DeviceError, HeadOrder, Result, StateShape};
 
 use crate::command::{Cost, Dispatch};
+use crate::memory::Slots;
 use crate::queue::Queue;
 use crate::resources::Resources;
-use crate::{Kernel, Region, Shader, rows};
+use crate::{Kernel, Shader};
 
 /// A thread keeps a channel's state or history in registers.
 const MAX_REGISTER_VALUES: usize = 256;
 
 /// Every recurrent state, as `[slot, values]`.
 #[derive(Default)]
-pub struct States(Vec<(StateShape, Region)>);
+pub struct States(Vec<Slots>);
 
 fn require_fits(what: &str, len: usize) -> Result<()> {
     if len <= MAX_REGISTER_VALUES {
@@ -24,33 +25,29 @@ fn require_fits(what: &str, len: usize) -> Result<()> {
 
 impl States {
     pub fn alloc(&mut self, queue: &mut Queue, shape: StateShape) -> Result<()> {
-        self.0.push((shape, queue.reserve(shape.bytes(), "recurrent state")?));
+        self.0.push(Slots::new(queue, shape.slots, shape.len.saturating_mul(4))?);
         Ok(())
     }
 
     pub fn copy_slot(&self, queue: &mut Queue, from: usize, to: usize) -> Result<()> {
-        self.0.iter().try_for_each(|(StateShape { len, .. }, all)| {
-            let [from, to] = [from, to].map(|slot| all.part(4 * len * slot..4 * len * (slot + 1)));
-            queue.push(rows::copy(from, to))
-        })
+        self.0.iter().try_for_each(|slots| slots.copy(queue, from, to))
     }
 
     pub fn convolve(&self, on: &mut Resources, batch: &Batch, op: &Convolve) -> Result<()> {
-        let (width, weights, (shape, history)) =
-            (on.width(op.rows), on.vector(op.weights), self.0[op.history.0]);
-        require_fits("a convolution's history", shape.len / width)?;
+        let (width, weights, history) = (on.width(op.rows), on.vector(op.weights), self.0[op.history.0]);
+        require_fits("a convolution's history", history.slot_bytes / 4 / width)?;
         let kernel = Kernel::new(Shader::Convolve, 64, &[weights.len / 4 / width, op.dilation]);
         let dispatch = Dispatch::new(kernel, [width.div_ceil(64), batch.runs().len(), 1]);
         on.queue.push(
-            dispatch.read(on.step.runs).read(weights).write(on.rows(op.rows)).write(history).word(width),
+            dispatch.read(on.step.runs).read(weights).write(on.rows(op.rows)).write(history.all).word(width),
         )
     }
 
     pub fn delta(&self, on: &mut Resources, batch: &Batch, op: &Delta) -> Result<()> {
-        let (heads, (shape, states)) = (on.width(op.beta), self.0[op.state.0]);
+        let (heads, states) = (on.width(op.beta), self.0[op.state.0]);
         let width = on.width(op.value) / heads;
         require_fits("a linear attention head", width.max(op.key_width))?;
-        let kernel = Kernel::new(Shader::Delta, width.next_multiple_of(64), &[op.key_width]);
+        let kernel = Kernel::new(Shader::Delta, width.next_multiple_of(64), &[op.key_width, width]);
         let mut dispatch = Dispatch::new(kernel, [heads, batch.runs().len(), 1]).read(on.step.runs);
         for rows in [op.query, op.key, op.value, op.beta, op.decay] {
             dispatch = dispatch.read(on.rows(rows));
@@ -59,11 +56,11 @@ impl States {
             dispatch = dispatch.read(on.vector(vector));
         }
         let bound = if let Decay::Bounded(bound) = op.decay_rule { bound } else { 0.0 };
-        let (products, bytes) = (4 * shape.len * batch.rows().len(), 8 * shape.len * batch.runs().len());
+        let (products, bytes) =
+            (states.slot_bytes * batch.rows().len(), 2 * states.slot_bytes * batch.runs().len());
         on.queue.push(
-            (dispatch.write(states).write(on.rows(op.output)))
+            (dispatch.write(states.all).write(on.rows(op.output)))
                 .word(on.width(op.key) / op.key_width)
-                .word(width)
                 .word((op.order == HeadOrder::Tiled).into())
                 .word(on.width(op.decay) / heads)
                 .float(bound)

@@ -26,7 +26,8 @@ pub struct Step {
     angles: Vec<(Scratch, Option<Region>)>,
 }
 
-fn used_pages<'a>(batch: &'a Batch, run: &Run) -> &'a [u32] {
+/// The pages that hold a run's sequence, to the run's end.
+pub fn used_pages<'a>(batch: &'a Batch, run: &Run) -> &'a [u32] {
     let pages = batch.pages(run);
     &pages[..pages.len().min(run.end_len().div_ceil(PAGE_TOKENS))]
 }

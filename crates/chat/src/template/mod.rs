@@ -46,6 +46,10 @@ impl Template {
         Self { source: python::adapt_source(source), named_tokens }
     }
 
+    pub fn mentions(&self, name: &str) -> bool {
+        self.source.contains(name)
+    }
+
     pub fn render(&self, conversation: &Conversation, added: &AddedTokens) -> Result<Rendered> {
         if self.source.len() > MAX_SOURCE_BYTES {
             return Err(Error::Template(format!("it is longer than {MAX_SOURCE_BYTES} bytes")));

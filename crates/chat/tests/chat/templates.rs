@@ -76,3 +76,18 @@ fn the_budget_grows_with_the_conversation() {
     assert_eq!(chat.render(&conversation(&[("user", &long)])).unwrap().len(), long.len() + 6);
     assert_eq!(chat.render(&conversation(&vec![("user", "a"); 100_000])).unwrap().len(), 700_000);
 }
+
+#[test]
+fn reasoning_left_in_a_reply_moves_only_for_a_template_that_reads_it_apart() {
+    let render = |body: &str, role, text| {
+        let chat = with_template(&format!("{{% for m in messages %}}{body}{{% endfor %}}"));
+        let mut history = conversation(&[(role, text)]);
+        chat.separate_reasoning(&mut history);
+        chat.render(&history).unwrap()
+    };
+    let apart = "[{{ m.reasoning_content }}]{{ m.content }}";
+    assert_eq!(render(apart, "assistant", "<think>Hm</think>No"), "[Hm]No");
+    assert_eq!(render(apart, "assistant", "Hm</think>No</think>"), "[Hm]No</think>");
+    assert_eq!(render(apart, "user", "Hm</think>No"), "[]Hm</think>No");
+    assert_eq!(render("{{ m.content }}", "assistant", "Hm</think>No"), "Hm</think>No");
+}

@@ -10,7 +10,8 @@ use ettin_model::{
     MixerSpec, ModelSpec, Options,
 };
 
-use crate::args::{MemoryArgs, ModelArgs};
+use crate::args::{ComputeArgs, MemoryArgs, ModelArgs};
+use crate::devices::Processor;
 use crate::load;
 use crate::memory::{self, Guard};
 use crate::report::{count, printable, size};
@@ -20,7 +21,7 @@ pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
-    memory: MemoryArgs,
+    compute: ComputeArgs,
 }
 
 /// Tensors of one storage type.
@@ -44,6 +45,7 @@ impl Total {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let processor = args.compute.processor(None)?;
     let checkpoint = args.model.open()?;
     // The cause is the error at the end: the reason that the model cannot run.
     let architecture = ModelSpec::claimed_architecture(&checkpoint).unwrap_or_else(|_| "unknown".to_owned());
@@ -65,7 +67,9 @@ pub fn run(args: Args) -> Result<()> {
         // This count, unlike the tensors', leaves out EXL3's padding, the drafter and the encoders.
         all.bytes -= blueprint.bytes().drafter + blueprint.bytes().vision;
         all.weights = blueprint.parameters();
-        let fields = [describe(blueprint.spec()), plan(&checkpoint, blueprint, &args.memory)].concat();
+        let fields =
+            [describe(blueprint.spec()), plan(&checkpoint, blueprint, &args.compute.memory, &processor)]
+                .concat();
         fields.iter().try_for_each(|(name, value)| field(name, value))?;
     }
     field("tensors", &all.tensors.to_string())?;
@@ -142,8 +146,13 @@ fn describe_mixer(mixer: &MixerSpec) -> String {
 }
 
 /// What `serve` would take here. A model that does not fit is still worth describing, so that is no error.
-fn plan(checkpoint: &Checkpoint, blueprint: &Blueprint, args: &MemoryArgs) -> Vec<(&'static str, String)> {
-    let (guard, tensors) = (Guard::new(args, None), blueprint.bytes());
+fn plan(
+    checkpoint: &Checkpoint,
+    blueprint: &Blueprint,
+    args: &MemoryArgs,
+    processor: &Processor,
+) -> Vec<(&'static str, String)> {
+    let (guard, tensors) = (Guard::new(args, processor), blueprint.bytes());
     let options = args.over(load::chat_options(), blueprint.spec());
     let fitted = |options| -> Result<MemoryPlan> { Ok(blueprint.plan(&guard.fit(blueprint, options)?)?) };
     let shown = |plan: Result<MemoryPlan>| {

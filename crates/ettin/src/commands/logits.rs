@@ -47,7 +47,8 @@ pub fn run(args: Args) -> Result<()> {
         .with_context(|| format!("--prefill must be at most the number of tokens, {}", tokens.len()))?;
     let (precision, cache_type) =
         if args.exact { (Precision::Exact, CacheType::F32) } else { (Precision::Fast, CacheType::F16) };
-    let device = engine.compute.device.open(engine.threads, precision)?;
+    let processor = engine.compute.processor(engine.threads)?;
+    let device = processor.open(precision)?;
     let checkpoint = engine.model.open()?;
     // An earlier output in the model's folder is opened with it, and may be replaced.
     let is_at_stake = |file: &Path| {
@@ -65,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
     let wanted_rows = LOGITS_BYTES / (vocab_size * size_of::<f32>());
     let (context_len, key_type, value_type) = (Some(tokens.len()), cache_type, cache_type);
     let defaults = Options { context_len, wanted_rows, key_type, value_type, ..Options::default() };
-    let guard = Guard::new(&engine.compute.memory, engine.threads);
+    let guard = Guard::new(&engine.compute.memory, &processor);
     let options = engine.compute.memory.over(defaults, blueprint.spec());
     let options = guard.fit(&blueprint, options).with_context(|| engine.model.name())?;
     let plan = blueprint.plan(&options)?;

@@ -1,6 +1,7 @@
 //! One file for each command.
 
 mod bench;
+mod doctor;
 mod inspect;
 mod logits;
 mod run;
@@ -18,6 +19,8 @@ pub enum Command {
     Logits(logits::Args),
     /// Show a model's architecture, memory plan, tensors, bits per weight and overlays
     Inspect(inspect::Args),
+    /// Check the GPU's driver, memory limits and kernels, and say how to fix what is wrong
+    Doctor(doctor::Args),
 }
 
 impl Command {
@@ -28,6 +31,7 @@ impl Command {
             Self::Bench(args) => bench::run(args),
             Self::Logits(args) => logits::run(args),
             Self::Inspect(args) => inspect::run(args),
+            Self::Doctor(args) => doctor::run(args),
         }
     }
 }

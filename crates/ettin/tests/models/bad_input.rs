@@ -154,7 +154,7 @@ fn bad_arguments_are_refused_and_lose_no_file() {
         (&["--tokens", "1,2,3", "-c", "2"], &["exceeds the available context size"]),
         (&["--tokens", "1", "-c", "99999999999"], &["--ctx-size"]),
         (&["--tokens", "1", "-t", "0"], &["--threads"]),
-        (&["--tokens", "1", "--device", "vulkan"], &["vulkan", "not in this build"]),
+        (&["--tokens", "1", "--device", "cuda"], &["--device", "vulkan"]),
         (&["--tokens", "1", "-hf", "a/b"], &["--model", "--hf-repo"]),
     ];
     for (options, words) in cases {
@@ -170,5 +170,5 @@ fn bad_arguments_are_refused_and_lose_no_file() {
     }
     assert_refused(ettin("bench", folder.path()).args(["-p", "0", "-n", "0"]), &["nothing to measure"]);
     assert_refused(ettin("bench", folder.path()).args(["-c", "100"]), &["-c 100"]);
-    assert_refused(Command::new(env!("CARGO_BIN_EXE_ettin")).arg("inspect"), &["--model"]);
+    assert_refused(crate::program().arg("inspect"), &["--model"]);
 }

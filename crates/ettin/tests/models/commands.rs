@@ -1,7 +1,6 @@
 //! What `bench` and `inspect` print.
 
 use std::fs;
-use std::process::Command;
 
 use ettin_formats::{Tensor, safetensors};
 use ettin_testkit::{Tiny, stdout_of};
@@ -133,7 +132,7 @@ fn hf_with_one_dash_finds_a_cached_model() {
     fs::create_dir(repo.join("refs")).unwrap();
     fs::write(repo.join("refs/main"), commit).unwrap();
     for spelling in [&["-hf", "owner/tiny"][..], &["-hf=owner/tiny"], &["--hf-repo", "owner/tiny"]] {
-        let mut ettin = Command::new(env!("CARGO_BIN_EXE_ettin"));
+        let mut ettin = crate::program();
         ettin.env("LLAMA_CACHE", cache.path()).args(["inspect", "--offline"]).args(spelling);
         assert!(stdout_of(&mut ettin).contains("qwen3"));
     }

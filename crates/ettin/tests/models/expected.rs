@@ -16,9 +16,9 @@ pub struct Expected {
     pub rows: Vec<Vec<f32>>,
 }
 
-/// Where `scripts/make_golden_logits.py` writes.
+/// Where `scripts/make_golden_logits.py` writes, from the crate's folder.
 pub fn committed() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden")
+    "tests/golden".into()
 }
 
 impl Expected {

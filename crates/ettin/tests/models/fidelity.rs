@@ -19,6 +19,7 @@ fn smollm2_is_as_faithful_as_with_llama_cpp() {
         return;
     };
     script
+        .env("ETTIN_DEVICE", "cpu")
         .args([&checkpoint, &q8, &q4])
         .args(["--ettin", env!("CARGO_BIN_EXE_ettin"), "--llama-bin"])
         .arg(llama_bin);

@@ -67,10 +67,14 @@ fn keys(file: &Checkpoint) -> Vec<(String, Value)> {
     file.gguf().unwrap().iter().map(|(key, value)| (key.to_owned(), value.clone())).collect()
 }
 
-/// Without the list of recurrent layers, which the interval of full attention also gives.
+/// Without the list of recurrent layers, which the interval of full attention also gives, and with the zero
+/// pool sizes of a conversion from a config that transformers saved.
 fn older_qwen_keys(file: &Checkpoint) -> Vec<(String, Value)> {
     let mut keys = keys(file);
     assert_eq!(keys.extract_if(.., |(key, _)| key.ends_with("recurrent_layers")).count(), 1);
+    for (_, ratios) in keys.iter_mut().filter(|(key, _)| key.ends_with("compress_ratios")) {
+        *ratios = 0u32.into();
+    }
     keys
 }
 
@@ -79,7 +83,9 @@ fn older_glm_keys(file: &Checkpoint) -> Vec<(String, Value)> {
     let respell = |(key, value): (String, Value)| match &*key.replace("glm5-next.", "glm5next.") {
         "general.architecture" => Some((key, "glm5next".into())),
         "glm5next.attention.indexer.kpool" => Some(("glm5next.attention.indexer.block_size".into(), value)),
-        "glm5next.attention.indexer.kpool_select_tail" => None,
+        "glm5next.kda.head_dim" => Some(("glm5next.ssm.state_size".into(), value)),
+        "glm5next.attention.head_count_kv" => Some(("glm5next.attention.head_count_kv".into(), 1u32.into())),
+        "glm5next.attention.indexer.kpool_select_tail" | "glm5next.kda.gate_lower_bound" => None,
         renamed => Some((renamed.to_owned(), value)),
     };
     let keys: Vec<_> = keys(file).into_iter().filter_map(respell).collect();

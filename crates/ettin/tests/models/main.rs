@@ -8,6 +8,7 @@ mod golden;
 mod hybrids;
 mod long_positions;
 mod packs;
+mod vulkan;
 
 use std::path::Path;
 use std::process::Command;
@@ -16,9 +17,13 @@ use ettin_formats::safetensors;
 use ettin_testkit::{Tiny, stdout_of};
 use tempfile::TempDir;
 
+fn program() -> Command {
+    ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"))
+}
+
 /// `ettin COMMAND -m MODEL`.
 fn ettin(command: &str, model: &Path) -> Command {
-    let mut ettin = Command::new(env!("CARGO_BIN_EXE_ettin"));
+    let mut ettin = program();
     ettin.args([command, "-m"]).arg(model);
     ettin
 }

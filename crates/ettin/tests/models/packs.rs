@@ -10,11 +10,11 @@ use tempfile::TempDir;
 use crate::expected::{Expected, assert_under, bits};
 use crate::{ettin, logits, scratch};
 
-const PACKS: [&str; 5] = ["glm5_next", "mimo_v2", "mimo_v2_48", "qwen3_5_moe", "qwen4_exp"];
+pub const PACKS: [&str; 5] = ["glm5_next", "mimo_v2", "mimo_v2_48", "qwen3_5_moe", "qwen4_exp"];
 /// What the packs' notes allow at each position for 8-bit activations.
-const DEFAULT_TOLERANCE: f32 = 0.05;
+pub const DEFAULT_TOLERANCE: f32 = 0.05;
 
-fn pack(name: &str) -> Option<(PathBuf, Expected)> {
+pub fn pack(name: &str) -> Option<(PathBuf, Expected)> {
     let folder = outside("ETTIN_TEST_DATA")?.join("exl3/vectors/models");
     Some((folder.join(name), Expected::read(&folder.join(format!("{name}.golden.safetensors")), "logits")))
 }
@@ -75,6 +75,8 @@ fn a_pack_laid_out_like_yamz_labs_loads_and_its_overlay_wins() {
         }
         let projection = Tensor::from_f32(format!("{trunk}.layers.3.eh_proj.weight"), &[2, 4], &[1.0; 8]);
         safetensors::write(&copy.path().join("mtp_eh_proj.st"), &[projection]).unwrap();
+        let recoded = Tensor::from_f32(format!("{trunk}.layers.0.hc_attn_fn.codes"), &[2], &[1.0; 2]);
+        safetensors::write(&copy.path().join("hc_gs_sidecar.safetensors"), &[recoded]).unwrap();
 
         golden.check_exact(&format!("{name} with an overlay"), copy.path(), &[90]);
         let output = ettin("run", copy.path()).args(["-p", "Hi", "-n", "1"]).output().unwrap();

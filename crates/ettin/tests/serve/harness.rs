@@ -15,7 +15,7 @@ pub const TEXT: &str = "/v1/completions";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn serve() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ettin"));
+    let mut command = ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"));
     command.arg("serve");
     command
 }

@@ -7,12 +7,13 @@ use super::common_spec as common;
 use crate::spec::{MAX_HEADS, MAX_LAYERS, MAX_TAPS, MAX_WIDTH};
 use crate::{
     DeltaKind, DeltaSpec, ExpertsSpec, FeedForwardSpec, LatentSpec, LayerSpec, MixerSpec, MlpSpec, ModelSpec,
-    ResidualSpec, Result, Settings,
+    ResidualSpec, Result, Settings, names, tensors,
 };
 
 const MAX_SINKHORN_ROUNDS: usize = 1000;
 const MAX_SHARED_EXPERTS: usize = 16;
 const INDEX_EPSILON: f64 = 1e-6;
+const DECAY_BOUND: f32 = -5.0;
 
 pub(super) fn of_config(
     architecture: &'static str,
@@ -45,14 +46,10 @@ pub(super) fn of_config(
     let nested = config.section("linear_attn_config")?;
     let delta = if nested.is_empty() {
         let keys = ["linear_num_heads", "linear_head_dim", "linear_conv_kernel_dim", "linear_lower_bound"];
-        kda(config, keys, Decay::Bounded(-5.0))?
+        kda(config, keys)?
     } else {
         nested.only("safe_gate", true)?;
-        kda(
-            &nested,
-            ["num_heads", "head_dim", "short_conv_kernel_size", "gate_lower_bound"],
-            Decay::Bounded(-5.0),
-        )?
+        kda(&nested, ["num_heads", "head_dim", "short_conv_kernel_size", "gate_lower_bound"])?
     };
     let kinds = [
         ("linear_attention", delta),
@@ -112,9 +109,17 @@ pub(super) fn of_gguf(
         indexer: common::indexer(keys, common::GGUF_INDEXER, index.size(pool_key, PAGE_TOKENS)?)?,
         index_epsilon: keys.positive("attention.layer_norm_epsilon")?.unwrap_or(INDEX_EPSILON) as f32,
     });
-    let delta_keys = ["attention.head_count", "kda.head_dim", "ssm.conv_kernel", "kda.gate_lower_bound"];
-    let delta = kda(keys, delta_keys, Decay::Softplus)?;
+    let width_key = if keys.has("ssm.state_size") && !keys.has("kda.head_dim") {
+        "ssm.state_size"
+    } else {
+        "kda.head_dim"
+    };
+    let delta = kda(keys, ["attention.head_count", width_key, "ssm.conv_kernel", "kda.gate_lower_bound"])?;
     let kv_heads = keys.sizes_per_layer("attention.head_count_kv", layer_count, 0..=MAX_HEADS)?;
+    // Some files give one count for all layers.
+    let is_kda = |index: usize| {
+        kv_heads[index] == 0 || tensors::has_tensor(checkpoint, names::kda::COMMON.decay_rates.of(index), "")
+    };
 
     let routed_gatings = clamps(keys, "swiglu_clamp_exp", vec![Gating::Silu; layer_count])?;
     let gatings = clamps(keys, "swiglu_clamp_shexp", routed_gatings.clone())?;
@@ -134,7 +139,7 @@ pub(super) fn of_gguf(
         } else {
             experts(routed, shared, [routed_gatings[index], gatings[index]])
         };
-        Ok(LayerSpec { mixer: if kv_heads[index] == 0 { delta } else { latent }, feed_forward })
+        Ok(LayerSpec { mixer: if is_kda(index) { delta } else { latent }, feed_forward })
     };
     Ok(ModelSpec {
         residual: streams(&keys.section("hyper_connection")?, ["count", "sinkhorn_iterations", "epsilon"])?,
@@ -144,11 +149,7 @@ pub(super) fn of_gguf(
 }
 
 /// KDA, from the keys of its heads, their width, its taps and the bound of its decay.
-fn kda(
-    settings: &Settings,
-    [heads, width, taps, bound]: [&str; 4],
-    default_decay: Decay,
-) -> Result<MixerSpec> {
+fn kda(settings: &Settings, [heads, width, taps, bound]: [&str; 4]) -> Result<MixerSpec> {
     let (heads, width) = (settings.size(heads, MAX_HEADS)?, settings.size(width, MAX_HEADS)?);
     Ok(MixerSpec::Delta(DeltaSpec {
         kind: DeltaKind::Kda,
@@ -159,7 +160,7 @@ fn kda(
         taps: settings.size(taps, MAX_TAPS)?,
         order: HeadOrder::Grouped,
         decay: match settings.get::<f32>(bound)? {
-            None => default_decay,
+            None => Decay::Bounded(DECAY_BOUND),
             Some(value) if value < 0.0 && value.is_finite() => Decay::Bounded(value),
             Some(_) => return Err(settings.unexpected(bound, "a negative number")),
         },

@@ -5,8 +5,13 @@ use ettin_ops::{MAX_STREAMS, PAGE_TOKENS, RECENT_TOKENS};
 use serde_json::Value;
 
 use super::{common_spec as common, qwen3_5_spec};
+use crate::names::mean_index;
 use crate::spec::{MAX_HEADS, MAX_TAPS, MAX_WIDTH};
-use crate::{IndexerSpec, MixerSpec, ModelSpec, NgramHash, NgramSpec, ResidualSpec, Result, Settings};
+use crate::{
+    IndexerSpec, MixerSpec, ModelSpec, NgramHash, NgramSpec, ResidualSpec, Result, Settings, tensors,
+};
+
+const PUBLISHED_GROUP_LEN: usize = 4;
 
 pub(super) fn of_config(
     architecture: &'static str,
@@ -50,7 +55,10 @@ pub(super) fn of_gguf(
     spec.residual = streams(keys, "hyper_connection.count", "hyper_connection.low_rank")?;
     let group_lens = keys.sizes_per_layer("attention.compress_ratios", spec.layers.len(), 0..=PAGE_TOKENS)?;
     add_indexers(keys, &mut spec, |layer| match group_lens[layer] {
-        // The converter writes this if transformers has renamed the layers' type.
+        // The converter writes this if transformers has renamed the layers' type, and keeps the weights.
+        0 if tensors::has_matrix(checkpoint, mean_index::KEY.of(layer)) => {
+            common::indexer(keys, common::GGUF_INDEXER, PUBLISHED_GROUP_LEN)
+        }
         0 => Err(keys.error(format!(
             "attention.compress_ratios is 0 for layer {layer}, which drops its indexer; convert the model \
              again from the publisher's config.json"

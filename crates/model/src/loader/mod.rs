@@ -2,11 +2,14 @@
 //! alone, to learn what it needs; with the files, to check every name and shape; and with a device.
 
 mod memory;
+mod random;
 mod weights;
 
 use ettin_formats::Checkpoint;
 use ettin_ops::{Buffer, Device, Rope};
 pub(crate) use memory::Needs;
+use random::Generator;
+pub use random::RandomWeights;
 
 use crate::architectures::{Architecture, Network};
 use crate::plan::Capacity;
@@ -15,6 +18,13 @@ use crate::{MemoryPlan, ModelSpec, Result, State, TensorBytes};
 
 /// The handle given out without a device. No device ever sees it.
 const UNLOADED: usize = usize::MAX;
+
+/// Where a model's weights come from.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin<'a> {
+    Files(&'a Checkpoint),
+    Random(RandomWeights),
+}
 
 /// A device, and its handles for the plan's buffers and states, in their order.
 struct Destination<'a> {
@@ -33,13 +43,33 @@ pub(crate) struct Loader<'a> {
     /// For each buffer that is needed, whether a layer is using it.
     in_use: Vec<bool>,
     tensors: Option<Tensors<'a>>,
+    /// In place of `tensors`.
+    random: Option<Generator>,
     destination: Option<Destination<'a>>,
 }
 
 impl<'a> Loader<'a> {
     fn new(spec: &'a ModelSpec, capacity: Capacity) -> Self {
         let (ropes, needs) = (vec![Rope(UNLOADED); spec.ropes.len()], Needs::default());
-        Self { spec, capacity, ropes, needs, in_use: Vec::new(), tensors: None, destination: None }
+        Self {
+            spec,
+            capacity,
+            ropes,
+            needs,
+            in_use: Vec::new(),
+            tensors: None,
+            random: None,
+            destination: None,
+        }
+    }
+
+    fn reading(self, origin: Origin<'a>) -> Self {
+        match origin {
+            Origin::Files(files) => {
+                Self { tensors: Some(Tensors::new(files, self.destination.is_some())), ..self }
+            }
+            Origin::Random(formats) => Self { random: Some(Generator::new(formats)), ..self },
+        }
     }
 
     /// The buffers and states that the layers of `spec` ask for.
@@ -50,11 +80,13 @@ impl<'a> Loader<'a> {
     }
 
     /// Finds a place for every tensor, and returns the number of weights and their sizes.
-    pub fn check(checkpoint: &'a Checkpoint, spec: &'a ModelSpec) -> Result<(usize, TensorBytes)> {
+    pub fn check(origin: Origin<'a>, spec: &'a ModelSpec) -> Result<(usize, TensorBytes)> {
         let architecture = Architecture::of(spec)?;
-        let tensors = Some(Tensors::new(checkpoint, false));
-        let mut loader = Self { tensors, ..Self::new(spec, Capacity::NONE) };
+        let mut loader = Self::new(spec, Capacity::NONE).reading(origin);
         (architecture.load)(&mut loader)?;
+        if let Some(random) = loader.random {
+            return Ok((random.parameters, random.bytes));
+        }
         let mut tensors = loader.tensors.expect("the tensors that the loader was given");
         tensors.settle(architecture, spec)?;
         Ok((tensors.parameters, tensors.bytes))
@@ -62,7 +94,7 @@ impl<'a> Loader<'a> {
 
     /// Allocates the plan first, so that a context that is too large fails before the weights are read.
     pub fn load(
-        checkpoint: &'a Checkpoint,
+        origin: Origin<'a>,
         spec: &'a ModelSpec,
         plan: &MemoryPlan,
         device: &'a mut dyn Device,
@@ -78,11 +110,8 @@ impl<'a> Loader<'a> {
         let buffers = plan.buffers.iter().map(|&(scratch, rows)| device.alloc_buffer(rows, scratch.width));
         let buffers = buffers.collect::<Result<_, _>>()?;
         let ropes = spec.ropes.iter().map(|rope| device.load_rope(rope)).collect::<Result<_, _>>()?;
-        (Architecture::of(spec)?.load)(&mut Self {
-            ropes,
-            tensors: Some(Tensors::new(checkpoint, true)),
-            destination: Some(Destination { device, step_rows: plan.step_rows, buffers, states }),
-            ..Self::new(spec, plan.capacity)
-        })
+        let destination = Some(Destination { device, step_rows: plan.step_rows, buffers, states });
+        let loader = Self { ropes, destination, ..Self::new(spec, plan.capacity) };
+        (Architecture::of(spec)?.load)(&mut loader.reading(origin))
     }
 }

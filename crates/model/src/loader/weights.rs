@@ -5,7 +5,7 @@ use std::ops::Range;
 use ettin_formats::{Matrix, NgramTable};
 use ettin_ops::{Buffer, Convolve, Norm, Source, Target, Usage, Vector, Weight, WeightSet};
 
-use super::{Loader, UNLOADED};
+use super::{Generator, Loader, UNLOADED};
 use crate::names::Name;
 use crate::{NgramHash, NgramSpec, Result, tensors};
 
@@ -17,6 +17,11 @@ impl Loader<'_> {
 
     /// The matrix `name` of `[outputs, inputs]`, whose rows are stored in `shards` runs.
     pub fn matrix(&mut self, name: Name, shards: usize, shape: [usize; 2], usage: Usage) -> Result<Weight> {
+        if let Some(random) = &mut self.random {
+            let request = random.request(1, shape, usage);
+            let Some(to) = &mut self.destination else { return Ok(Weight(UNLOADED)) };
+            return Ok(to.device.load_weight(&random.matrix(request), usage)?);
+        }
         let Some(from) = &mut self.tensors else { return Ok(Weight(UNLOADED)) };
         let matrix = from.matrix(name, shards, shape[0], shape[1])?;
         from.parameters += shape[0] * shape[1];
@@ -38,7 +43,7 @@ impl Loader<'_> {
 
     /// A matrix of `[outputs, inputs]` for each of `count` experts or heads.
     pub fn stack(&mut self, name: Name, count: usize, shape: [usize; 2]) -> Result<WeightSet> {
-        let Some(from) = &mut self.tensors else { return Ok(WeightSet(UNLOADED)) };
+        let Some(from) = &mut self.tensors else { return self.random_set(count, shape) };
         let matrices = from.stack(name, count, shape[0], shape[1])?;
         self.set(matrices, false)
     }
@@ -51,9 +56,19 @@ impl Loader<'_> {
         part: Range<usize>,
         transpose: bool,
     ) -> Result<WeightSet> {
-        let Some(from) = &mut self.tensors else { return Ok(WeightSet(UNLOADED)) };
+        let Some(from) = &mut self.tensors else {
+            let [heads, _, cols] = shape;
+            return self.random_set(heads, if transpose { [cols, part.len()] } else { [part.len(), cols] });
+        };
         let matrices = from.head_parts(name, shape, part)?;
         self.set(matrices, transpose)
+    }
+
+    fn random_set(&mut self, count: usize, shape: [usize; 2]) -> Result<WeightSet> {
+        let Some(random) = &mut self.random else { return Ok(WeightSet(UNLOADED)) };
+        let request = random.request(count, shape, Usage::Projection);
+        let Some(to) = &mut self.destination else { return Ok(WeightSet(UNLOADED)) };
+        Ok(to.device.load_set(&vec![random.matrix(request); count])?)
     }
 
     fn set(&mut self, mut matrices: Vec<Matrix>, transpose: bool) -> Result<WeightSet> {
@@ -72,8 +87,11 @@ impl Loader<'_> {
         Ok(to.device.load_set(&matrices)?)
     }
 
-    /// The n-gram table and its hash, or `None` without files.
+    /// The n-gram table and its hash, or `None` without weights.
     pub fn ngram_table(&mut self, spec: &NgramSpec) -> Result<Option<(NgramTable, NgramHash)>> {
+        if self.random.is_some() {
+            return Ok(Some(Generator::ngram_table(spec)));
+        }
         self.tensors.as_mut().map(|from| from.ngram_table(spec)).transpose()
     }
 
@@ -84,6 +102,11 @@ impl Loader<'_> {
         shape: [usize; 2],
         convert: impl FnOnce(Vec<f32>) -> Vec<f32>,
     ) -> Result<Vector> {
+        if let Some(random) = &mut self.random {
+            let values = random.vector(shape[0] * shape[1]);
+            let Some(to) = &mut self.destination else { return Ok(Vector(UNLOADED)) };
+            return Ok(to.device.load_vector(&values)?);
+        }
         let Some(from) = &mut self.tensors else { return Ok(Vector(UNLOADED)) };
         let floats = from.floats(name, suffix, shape)?;
         let Some(to) = &mut self.destination else { return Ok(Vector(UNLOADED)) };

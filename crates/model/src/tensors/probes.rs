@@ -16,13 +16,17 @@ pub(crate) fn has_tensor(checkpoint: &Checkpoint, name: Name, suffix: &str) -> b
     checkpoint.contains(&format!("{}{suffix}", name.within(checkpoint)))
 }
 
-/// The root mean square of the input scales of expert `expert` of `name`, if it is an EXL3 layer. They
-/// carry the size of its weights.
+/// The size of the weights of expert `expert` of `name`, if it is an EXL3 layer: the product of the root mean
+/// squares of its input and output scales.
 pub(crate) fn exl3_magnitude(checkpoint: &Checkpoint, name: Name, expert: usize) -> Result<Option<f32>> {
     let module = super::member(&name.within(checkpoint), expert);
-    let Some(scales) = checkpoint.tensor(&format!("{module}.suh")) else { return Ok(None) };
-    let scales = scales.to_f32()?;
-    Ok(Some((scales.iter().map(|scale| scale * scale).sum::<f32>() / scales.len() as f32).sqrt()))
+    let rms = |part: &str| -> Result<Option<f32>> {
+        let Some(scales) = checkpoint.tensor(&format!("{module}.{part}")) else { return Ok(None) };
+        let scales = scales.to_f32()?;
+        Ok(Some((scales.iter().map(|scale| scale * scale).sum::<f32>() / scales.len() as f32).sqrt()))
+    };
+    let outputs = rms("svh")?.unwrap_or(1.0);
+    Ok(rms("suh")?.map(|inputs| inputs * outputs))
 }
 
 /// The rows of the embedding table: few GGUF files state their vocabulary's size.

@@ -4,7 +4,10 @@ mod listing;
 mod packs;
 
 use ettin_formats::{Checkpoint, Dtype};
-use ettin_model::{Blueprint, Drafters, Fit, MemoryPlan, Options, TensorBytes, fit};
+use ettin_model::{
+    Blueprint, Drafters, Fit, MemoryPlan, MixerSpec, Options, QkvLayout, RandomWeights, TARGET_MODELS,
+    TensorBytes, fit,
+};
 use listing::{Listed, Listing, write_sparse};
 
 const MIB: f64 = (1 << 20) as f64;
@@ -18,7 +21,7 @@ fn mimo() -> Option<Listing> {
     Listing::read("mimo-v2.6-flash", "config.reconstructed.json", "tensors.tsv")
 }
 
-fn qwen(model: &str) -> Option<Listing> {
+fn listing(model: &str) -> Option<Listing> {
     Listing::read(model, "config.json", "tensors.tsv")
 }
 
@@ -70,6 +73,28 @@ fn check(listing: Option<Listing>, published: Published) -> Option<TensorBytes> 
 }
 
 #[test]
+fn the_built_in_shapes_are_the_publishers() {
+    for target in TARGET_MODELS {
+        let Some(source) = (if target.alias == "mimo" { mimo() } else { listing(target.name) }) else {
+            return;
+        };
+        let folder = source.write();
+        let checkpoint = Checkpoint::open(folder.path()).unwrap();
+        let published = Blueprint::new(&checkpoint).unwrap();
+        let mut spec = published.spec().clone();
+        for layer in &mut spec.layers {
+            if let MixerSpec::Attention(attention) = &mut layer.mixer {
+                attention.layout = QkvLayout::Plain;
+            }
+        }
+        assert_eq!((target.spec)(), spec);
+        let format = "Q8_0".parse().unwrap();
+        let random = Blueprint::random(spec, RandomWeights { experts: format, dense: format }).unwrap();
+        assert_eq!(random.parameters(), published.parameters() - published.bytes().ngram_table / 2);
+    }
+}
+
+#[test]
 fn glm_loads() {
     let (tensors, bytes, billions) = (76_108, 328_326_771_576, 313.33);
     check(
@@ -92,12 +117,12 @@ fn mimo_loads() {
 fn the_dense_and_the_small_qwen_load() {
     let (tensors, bytes, billions) = (1_199, 55_562_855_904, 26.90);
     check(
-        qwen("qwen3.8-27b"),
+        listing("qwen3.8-27b"),
         Published { tensors, bytes, billions, cache_bytes_per_token: 65_536, fixed_state_mib: 149.6 },
     );
     let (tensors, bytes, billions) = (1_045, 71_903_645_408, 34.66);
     check(
-        qwen("qwen3.6-35b-a3b"),
+        listing("qwen3.6-35b-a3b"),
         Published { tensors, bytes, billions, cache_bytes_per_token: 20_480, fixed_state_mib: 62.8 },
     );
 }
@@ -107,7 +132,7 @@ fn flash_next_loads_with_its_table_on_disk() {
     let (tensors, bytes, billions) = (1_658, 359_999_963_128, 125.74 + 51.20);
     let published =
         Published { tensors, bytes, billions, cache_bytes_per_token: 24_576 + 768, fixed_state_mib: 112.6 };
-    if let Some(parts) = check(qwen("qwen3.8-flash-next"), published) {
+    if let Some(parts) = check(listing("qwen3.8-flash-next"), published) {
         assert_eq!(parts.ngram_table, 320_001_536 * 160 * 2);
     }
 }

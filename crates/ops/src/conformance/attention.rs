@@ -10,6 +10,9 @@ use crate::{Attend, CacheShape, Device, Entry, Mask, Op, PAGE_TOKENS, Reach, Res
 
 /// The reference rounds its cache alike, so only the arithmetic differs.
 const TOLERANCE: f64 = 1e-3;
+/// Rounding to f16 moves a number by up to 2^-11 of itself. A score, of up to about 6 here, passes on its
+/// query's and its key's errors, which partly cancel, and a weight and a value add theirs.
+const HALVES_TOLERANCE: f64 = 8.0 / 2048.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Sees {
@@ -78,8 +81,9 @@ pub fn check(suite: &mut Suite) {
         let Case { sees, heads, group, key, value, .. } = case;
         let name = format!("attend {sees:?}, {heads} x {group}, {key:?}, {value:?}");
         let width = value.unwrap_or(key).width;
+        let tolerance = if suite.device.attends_in_halves() { HALVES_TOLERANCE } else { TOLERANCE };
         let whole =
-            suite.compare(&name, width, TOLERANCE, |device| case.run(device, usize::MAX, Detour::None));
+            suite.compare(&name, width, tolerance, |device| case.run(device, usize::MAX, Detour::None));
         let repeats = match sees {
             Sees::All => &[][..],
             _ if case.sequences.skipped_pages > 0 => &[(1, Detour::None)],

@@ -13,9 +13,13 @@ use crate::Region;
 /// Of the regions that are given out. A buffer is this much larger, since its own address may be less aligned.
 pub const ALIGNMENT: usize = 256;
 
+/// After each region. A software driver takes one more turn of a loop with its lanes off, and performs the
+/// turn's uniform loads all the same.
+const SPARE_BYTES: usize = 16 << 10;
+
 /// The largest region within a device's limit on buffers.
 pub const fn usable(limit: u64) -> usize {
-    (limit as usize / ALIGNMENT - 1) * ALIGNMENT
+    (limit as usize / ALIGNMENT - 1) * ALIGNMENT - SPARE_BYTES
 }
 
 pub struct Allocation {
@@ -41,7 +45,7 @@ impl Allocation {
             Usage::STORAGE_BUFFER | Usage::SHADER_DEVICE_ADDRESS | Usage::TRANSFER_SRC | Usage::TRANSFER_DST
         };
         let info = vk::BufferCreateInfo::default()
-            .size((bytes.next_multiple_of(ALIGNMENT) + ALIGNMENT) as u64)
+            .size((bytes.next_multiple_of(ALIGNMENT) + ALIGNMENT + SPARE_BYTES) as u64)
             .usage(usage);
         // SAFETY: the size is within the device's limit.
         let buffer = context.check(action, unsafe { device.create_buffer(&info, None) })?;

@@ -133,6 +133,8 @@ impl Support {
             software && matrices == Matrices::Sixteen && has_extension(instance, physical, FLEXIBLE_MATRICES);
         let matrix_tile = match matrices {
             Matrices::None => None,
+            // The kernels share their tiles among at least eight subgroups.
+            _ if subgroup > PREFERRED_SUBGROUP => None,
             _ if has_tile(16) || flexible_matrices => Some(16),
             Matrices::Native => (software && has_tile(8)).then_some(8),
             Matrices::Sixteen => return Err("cooperative matrices of 16x16".into()),

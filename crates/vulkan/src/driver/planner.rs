@@ -32,6 +32,8 @@ pub struct Tally {
     pub barriers: usize,
     /// Those that start a submit.
     pub submits: usize,
+    /// The highest estimate of a submit's time.
+    pub longest_submit_seconds: f32,
     /// The last list that was not empty.
     pub last_commands: Vec<Command>,
 }
@@ -141,6 +143,10 @@ impl Driver for Planner {
             tally.dispatches += 1;
             tally.barriers += usize::from(command.order == Order::Barrier);
             tally.submits += usize::from(command.order == Order::Submit);
+        }
+        for submit in commands.chunk_by(|_, next| next.order != Order::Submit) {
+            let seconds = submit.iter().map(|command| command.seconds).sum();
+            tally.longest_submit_seconds = tally.longest_submit_seconds.max(seconds);
         }
         if !commands.is_empty() {
             commands.clone_into(&mut tally.last_commands);

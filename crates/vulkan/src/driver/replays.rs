@@ -66,7 +66,7 @@ impl Replay {
 
 fn dispatch(recorder: &Recorder, pipelines: &Pipelines, commands: &[Command]) {
     let (Recorder { device, buffer }, mut bound) = (*recorder, None);
-    for &Command { kernel, groups: [x, y, z], ref arguments, order } in commands {
+    for &Command { kernel, groups: [x, y, z], ref arguments, order, .. } in commands {
         if order == Order::Barrier {
             recorder.barrier(Stage::COMPUTE_SHADER, Stage::COMPUTE_SHADER);
         }

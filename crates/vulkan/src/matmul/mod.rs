@@ -8,9 +8,9 @@ mod weights;
 
 use ettin_ops::{Batch, Buffer, Result, Source, Target, WeightSet};
 
-pub use self::pass::{Destination, Multiplier, Pass, Routed, Rows};
+pub use self::pass::{Destination, Multiplier, Pass, Routed, Rows, encode_halves, halves_bytes};
 pub use self::product::{ProjectionKernel, projection_kernels};
-pub use self::weights::Store;
+pub use self::weights::{PASS_ROWS, Store};
 use crate::resources::Resources;
 use crate::step;
 

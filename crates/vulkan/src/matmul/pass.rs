@@ -137,6 +137,18 @@ impl Multiplier {
     }
 }
 
+/// The size of a row that [`encode_halves`] writes.
+pub fn halves_bytes(width: usize) -> usize {
+    Form::Halves.row_bytes(width.div_ceil(BAND))
+}
+
+/// Narrows `[rows, heads, width]` values to halves, with a scale for each head.
+pub fn encode_halves(values: Region, [rows, fan, width]: [usize; 3], to: Region) -> Dispatch {
+    let source = Rows::plain(values, width);
+    let pass = Pass { phase: Phase::Prefill, rows, fan, source, spread: true, routed: None };
+    pass.encode(Encoding { form: Form::Halves, groups: width.div_ceil(BAND), transform: None }, to)
+}
+
 impl Pass {
     fn encoding(&self, matrices: &Matrices, format: Format) -> Encoding {
         Encoding {
@@ -157,7 +169,7 @@ impl Pass {
         // Workgroups that share a row each repeat its sums, which pays only while the GPU has few rows.
         let sharing =
             if self.phase == Phase::Decode { (groups * BAND).div_ceil(4 * Kernel::THREADS) } else { 1 };
-        let kernel = Kernel::new(Shader::Encode, Kernel::THREADS, &[]);
+        let kernel = Kernel::new(Shader::Encode, if groups <= 16 { 64 } else { Kernel::THREADS }, &[]);
         Dispatch::new(kernel, [sharing, self.rows, self.encoded_fan(encoding)])
             .read(source.values)
             .read(source.second)

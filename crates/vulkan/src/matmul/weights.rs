@@ -19,7 +19,9 @@ const PIECE_BYTES: usize = 1 << 30;
 /// The most outputs in a piece, and the multiple at which any format can be cut.
 const PIECE_OUTPUTS: (usize, usize) = (1 << 20, 256);
 /// The most rows that are encoded at once.
-const PASS_ROWS: usize = 2048;
+pub const PASS_ROWS: usize = 2048;
+/// Matrices of a set that are on their way from the disk at once.
+const READ_AHEAD: usize = 8;
 
 /// Matrices of one shape, which one dispatch for each format multiplies.
 pub struct Matrices {
@@ -140,14 +142,16 @@ impl Store {
 
     fn load(&mut self, queue: &mut Queue, matrices: &[Matrix], usage: Usage) -> Result<Matrices> {
         let (mut members, mut formats) = (Vec::new(), Vec::new());
-        for matrix in matrices {
+        for (index, matrix) in matrices.iter().enumerate() {
             let format = format_of(matrix)?;
-            let mut member = [upload(queue, matrix, format)?.address, 0, 0, format.tag() as u64];
+            let upcoming =
+                matrices[index..].iter().take(READ_AHEAD).skip(if index == 0 { 0 } else { READ_AHEAD - 1 });
+            let mut member = [upload(queue, matrix, format, upcoming)?.address, 0, 0, format.tag() as u64];
             if let Matrix::Exl3(layer) = matrix {
                 member[1] = queue.constant(layer.input_scales.bytes())?.address;
                 member[2] = queue.constant(layer.output_scales.bytes())?.address;
             }
-            matrix.release();
+            matrix.evict();
             members.push(member);
             let entry = self.codebook(queue, format)?;
             if !formats.contains(&entry) {
@@ -176,8 +180,13 @@ impl Store {
     }
 }
 
-/// Streams a matrix from its file into new device memory, on several threads.
-fn upload(queue: &mut Queue, matrix: &Matrix, format: Format) -> Result<Region> {
+/// Streams a matrix from its file into new device memory, on several threads, while the disk reads `upcoming`.
+fn upload<'a>(
+    queue: &mut Queue,
+    matrix: &Matrix,
+    format: Format,
+    mut upcoming: impl Iterator<Item = &'a Matrix>,
+) -> Result<Region> {
     let (bands, band_bytes) = (format.bands(matrix.rows()), format.band_bytes(matrix.cols()));
     if band_bytes > UPLOAD_BYTES || bands * band_bytes > 2 * PIECE_BYTES {
         let cause = format!("a matrix of {} x {} is too large for the GPU", matrix.rows(), matrix.cols());
@@ -187,6 +196,7 @@ fn upload(queue: &mut Queue, matrix: &Matrix, format: Format) -> Result<Region> 
     for first in (0..bands).step_by(slab_bands) {
         let slab = region.part(first * band_bytes..bands.min(first + slab_bands) * band_bytes);
         queue.driver.upload(slab, &mut |out| {
+            upcoming.by_ref().for_each(Matrix::prefetch);
             let bands = out.par_chunks_exact_mut(band_bytes).enumerate();
             bands.for_each(|(band, out)| pack::band(matrix, format, first + band, out));
         })?;

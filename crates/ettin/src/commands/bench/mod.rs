@@ -1,5 +1,9 @@
 //! `ettin bench`: llama-bench's method and output.
 
+mod kernels;
+mod synthetic;
+mod workloads;
+
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -10,7 +14,9 @@ use ettin_model::{Blueprint, MAX_CONTEXT_LEN, Options};
 use ettin_ops::{Phase, Precision};
 use serde::Serialize;
 
-use crate::args::{ComputeArgs, ModelArgs, between, thread_count};
+use self::synthetic::SyntheticArgs;
+use crate::args::{ComputeArgs, ModelArgs, WorkingSetArgs, between, thread_count};
+use crate::devices::Processor;
 use crate::load;
 use crate::memory::Guard;
 use crate::report::{count, size};
@@ -38,6 +44,13 @@ pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
+    synthetic: SyntheticArgs,
+    /// In place of a model, time a GPU's hot kernels, or those whose names contain the text
+    #[arg(long, value_name = "TEXT", group = "source", num_args = 0..=1, default_missing_value = "")]
+    kernels: Option<String>,
+    #[command(flatten)]
+    working_set: WorkingSetArgs,
+    #[command(flatten)]
     compute: ComputeArgs,
     /// Numbers of CPU threads [default: one for each core]
     #[arg(short, long, value_name = "N,...", value_delimiter = ',', value_parser = thread_count())]
@@ -61,6 +74,7 @@ struct Test {
 #[derive(Clone, Serialize)]
 struct Setup {
     cpu_info: String,
+    gpu_info: String,
     backends: &'static str,
     model_filename: String,
     model_type: String,
@@ -85,6 +99,10 @@ struct Record {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if let Some(filter) = &args.kernels {
+        let processor = args.compute.processor(None)?;
+        return kernels::run(&processor, filter, args.working_set.bytes(), args.repetitions, args.output);
+    }
     let tests = args.tests();
     ensure!(!tests.is_empty(), "there is nothing to measure; give -p or -n a value above 0");
     let longest = tests.iter().map(|test| test.n_depth + test.tokens()).max();
@@ -94,15 +112,22 @@ pub fn run(args: Args) -> Result<()> {
     let mut out = io::stdout().lock();
     let mut records = Vec::new();
     for n_threads in threads {
-        let device = args.compute.device.open(Some(n_threads), Precision::Fast)?;
-        let cpu_info = device.describe();
-        let checkpoint = args.model.open()?;
-        let blueprint = Blueprint::new(&checkpoint)?;
-        let guard = Guard::new(&args.compute.memory, Some(n_threads));
+        let processor = args.compute.processor(Some(n_threads))?;
+        let device = processor.open(Precision::Fast)?;
+        let description = device.describe();
+        let checkpoint;
+        let (name, blueprint) = match args.synthetic.blueprint()? {
+            Some(named) => named,
+            None => {
+                checkpoint = args.model.open()?;
+                (args.model.name(), Blueprint::new(&checkpoint)?)
+            }
+        };
+        let guard = Guard::new(&args.compute.memory, &processor);
         let snapshots = usize::from(tests.iter().any(|test| test.n_depth > 0));
         let defaults = Options { context_len: longest, snapshots, ..Options::default() };
         let options = args.compute.memory.over(defaults, blueprint.spec());
-        let options = guard.fit(&blueprint, options).with_context(|| args.model.name())?;
+        let options = guard.fit(&blueprint, options).with_context(|| name.clone())?;
         let plan = blueprint.plan(&options)?;
         ensure!(
             Some(plan.context_len) >= longest,
@@ -111,10 +136,15 @@ pub fn run(args: Args) -> Result<()> {
         );
         let model_size = plan.tensors.resident + plan.tensors.embedding + plan.tensors.ngram_table;
         let bits = 8.0 * model_size as f64 / blueprint.parameters() as f64;
+        let (backends, cpu_info, gpu_info) = match processor {
+            Processor::Cpu { .. } => ("CPU", description, String::new()),
+            Processor::Gpu(..) => ("Vulkan", String::new(), description),
+        };
         let setup = Setup {
             cpu_info,
-            backends: "CPU",
-            model_filename: args.model.name(),
+            gpu_info,
+            backends,
+            model_filename: name,
             model_type: format!("{} {bits:.2} bpw", blueprint.spec().architecture),
             model_size,
             model_n_params: blueprint.parameters(),

@@ -1,0 +1,160 @@
+//! Every kernel through RADV's compiler for gfx1151, with the table in `docs/performance.md`.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use ettin_model::{Options, TARGET_MODELS};
+use ettin_ops::CacheType;
+use ettin_testkit::{outside, stdout_of};
+use ettin_vulkan::{Compiled, Gpu, Kernel, Profile, ProjectionKernel, Settings, Shader, projection_kernels};
+
+use crate::{Planned, portable};
+
+/// Vector instructions that 80 SIMDs of 32 lanes issue in a second at 2.9 GHz, without dual issue.
+const LANE_RATE: f64 = 80.0 * 32.0 * 2.9e9;
+/// Published measurements of Strix Halo.
+const BANDWIDTH: f64 = 236e9;
+const MATRIX_RATE: f64 = 55.5e12;
+/// The clocks that a product of 16x16 matrices takes, in which the same unit issues nothing else.
+const WMMA_CLOCKS: f64 = 32.0;
+
+/// Set in the copy of this test that runs on Mesa's shim.
+const INSIDE: &str = "ETTIN_TEST_ON_SHIM";
+
+#[test]
+fn every_kernel_compiles_well_for_gfx1151() {
+    if std::env::var_os(INSIDE).is_some() {
+        return check();
+    }
+    let Some(radv) = outside("ETTIN_TEST_RADV") else { return };
+    let name = std::thread::current().name().unwrap().to_owned();
+    let mut command = Command::new(radv);
+    let report = stdout_of(
+        command
+            .arg(std::env::current_exe().unwrap())
+            .args([&name, "--exact", "--nocapture"])
+            .env(INSIDE, "1"),
+    );
+    assert!(report.contains("STRIX_HALO"), "{report}");
+    println!("{report}");
+}
+
+/// Those that the target models dispatch, on both kinds of GPU and with each type of cache.
+fn dispatched() -> BTreeSet<Kernel> {
+    let mut kernels = BTreeSet::new();
+    for (target, profile) in
+        TARGET_MODELS.into_iter().flat_map(|target| [(target, Profile::gfx1151()), (target, portable())])
+    {
+        for cache in [CacheType::F32, CacheType::F16, CacheType::Q8_0, CacheType::Q4_0] {
+            let options = Options {
+                context_len: Some(65_536),
+                key_type: cache,
+                value_type: cache,
+                ..Options::default()
+            };
+            let mut planned = Planned::first_layers(target, profile.clone(), options);
+            [4096, 65_536].into_iter().for_each(|len| planned.steps_to(len));
+            kernels.append(&mut planned.observer.tally().kernels);
+        }
+    }
+    kernels
+}
+
+fn check() {
+    let gpu = Gpu::open(&Settings::default()).unwrap();
+    println!("{}, {}", gpu.adapter().name, gpu.adapter().driver);
+    let products = projection_kernels();
+    let mut kernels = dispatched();
+    kernels.extend(products.iter().map(|product| product.kernel));
+    kernels.extend([Shader::Stream, Shader::Spin].map(|shader| Kernel {
+        shader,
+        threads: 256,
+        constants: [0; 10],
+    }));
+    let shaders: BTreeSet<_> = kernels.iter().map(|kernel| kernel.shader).collect();
+    assert!(shaders.iter().eq(Shader::ALL), "only {shaders:?} are reached");
+
+    let kernels: Vec<_> = kernels.into_iter().collect();
+    let compiled = gpu.inspect(&kernels).unwrap();
+    let code_of = |kernel| &compiled[kernels.binary_search(&kernel).unwrap()];
+    let mut faults = Vec::new();
+    for (kernel, code) in kernels.iter().zip(&compiled) {
+        let is_hot = products.iter().all(|product| product.kernel != *kernel || product.hot);
+        let spills = ["Spilled VGPRs", "Spilled SGPRs", "Scratch size"].map(|name| code.statistics[name]);
+        if is_hot && spills != [0; 3] {
+            faults.push(format!("{kernel:?} spills {spills:?}"));
+        }
+        let is_tiled = matches!(kernel.shader, Shader::MultiplyTiles | Shader::AttendTiles | Shader::Spin);
+        if code.assembly.contains("v_wmma_f32_16x16x16_f16") != is_tiled {
+            faults.push(format!("{kernel:?} is wrong about matrices"));
+        }
+    }
+    println!("{} kernels compile", kernels.len());
+
+    let formats = products.chunk_by(|a, b| a.format == b.format);
+    for variants in formats {
+        let cells = [1, 8, 128].map(|rows| {
+            let product = variants.iter().find(|product| product.hot && product.rows == rows).unwrap();
+            let (code, per_weight) =
+                (code_of(product.kernel), instructions_per_weight(product, code_of(product.kernel)));
+            if product.format == "EXL3 4 mul1" && rows == 1 && per_weight > 6.0 {
+                faults.push(format!("the 4-bit mul1 loop takes {per_weight} instructions a weight"));
+            }
+            format!("{per_weight:.1} | {} | {}", waves(code), ceiling(product, per_weight))
+        });
+        println!("| {} | {} |", variants[0].format, cells.join(" | "));
+    }
+    let others = kernels.iter().filter(|kernel| {
+        matches!(kernel.shader, Shader::AttendTiles | Shader::Delta | Shader::Score)
+            && kernel.constants[1] != CacheType::F32 as u32
+    });
+    for &kernel in others {
+        let code = code_of(kernel);
+        let (vector, matrix) = main_loop(code);
+        println!(
+            "{kernel:?}: {} waves; {vector} vector and {matrix} matrix instructions in the loop",
+            waves(code)
+        );
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+fn waves(code: &Compiled) -> u64 {
+    code.statistics["Subgroups per SIMD"]
+}
+
+/// The vector and matrix instructions in the text of the loop that has the most products, with any loops inside it.
+fn main_loop(code: &Compiled) -> (usize, usize) {
+    let lines: Vec<&str> = code.assembly.lines().map(str::trim).collect();
+    let loops = lines.iter().enumerate().filter_map(|(end, line)| {
+        let mut words = line.split_whitespace();
+        let label = words
+            .next()
+            .filter(|name| name.starts_with("s_") && name.contains("branch"))
+            .and(words.next())?;
+        let start = lines[..end].iter().position(|line| line.strip_suffix(':') == Some(label))?;
+        Some(&lines[start..end])
+    });
+    let count = |body: &[&str], starts: &[&str]| {
+        body.iter().filter(|line| starts.iter().any(|start| line.starts_with(start))).count()
+    };
+    let products = |body: &[&str]| (count(body, &["v_wmma"]), count(body, &["v_dot", "v_fma", "v_dual_fma"]));
+    let body = loops.max_by_key(|body| (products(body), body.len())).expect("the kernel has a loop");
+    let matrix = count(body, &["v_wmma"]);
+    (count(body, &["v_"]) - matrix, matrix)
+}
+
+/// Vector instructions, without the matrices' own.
+fn instructions_per_weight(product: &ProjectionKernel, code: &Compiled) -> f64 {
+    main_loop(code).0 as f64 / product.loop_weights as f64
+}
+
+/// The share of the bus that issuing those instructions could fill, or the rate that they leave the matrices.
+fn ceiling(product: &ProjectionKernel, per_weight: f64) -> String {
+    if product.kernel.shader == Shader::MultiplyTiles {
+        // A subgroup's 32 weights meet the rows in this many products of 16x16x16.
+        let matrix_clocks = WMMA_CLOCKS * (32 * product.rows) as f64 / 4096.0;
+        return format!("{:.0}", MATRIX_RATE / 1e12 * matrix_clocks / (matrix_clocks + per_weight));
+    }
+    format!("{:.0}%", 100.0 * (LANE_RATE / per_weight * f64::from(product.bits) / 8.0 / BANDWIDTH).min(1.0))
+}

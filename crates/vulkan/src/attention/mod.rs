@@ -1,0 +1,58 @@
+//! Caches, attention over them, and the indexer that selects their keys.
+
+mod attend;
+mod index;
+mod pages;
+
+use ettin_ops::{Attend, Batch, CacheShape, Index, IndexShape, Precision, Result};
+
+use self::attend::Cache;
+use self::index::Indexer;
+use crate::memory::Scratch;
+use crate::queue::Queue;
+use crate::resources::Resources;
+
+/// The most working memory for a pass over some rows, unless one row needs more.
+pub const PASS_BYTES: usize = 64 << 20;
+
+/// Every cache of a device, and working memory that they share.
+pub struct Caches {
+    precision: Precision,
+    caches: Vec<Cache>,
+    indexers: Vec<Indexer>,
+    /// What lasts for a whole operation.
+    batch_memory: Scratch,
+    pass_memory: Scratch,
+}
+
+impl Caches {
+    pub fn new(precision: Precision) -> Self {
+        let (caches, indexers, batch_memory, pass_memory) = Default::default();
+        Self { precision, caches, indexers, batch_memory, pass_memory }
+    }
+
+    pub fn alloc_cache(&mut self, queue: &mut Queue, shape: CacheShape) -> Result<()> {
+        self.caches.push(Cache::new(queue, shape, self.precision)?);
+        Ok(())
+    }
+
+    pub fn alloc_index(&mut self, queue: &mut Queue, shape: IndexShape) -> Result<()> {
+        self.indexers.push(Indexer::new(queue, shape)?);
+        Ok(())
+    }
+
+    pub fn copy_slot(&self, queue: &mut Queue, from: usize, to: usize) -> Result<()> {
+        let rings = self.caches.iter().filter_map(Cache::rings);
+        rings
+            .chain(self.indexers.iter().map(Indexer::open_groups))
+            .try_for_each(|slots| slots.copy(queue, from, to))
+    }
+
+    pub fn attend(&mut self, on: &mut Resources, batch: &Batch, op: &Attend) -> Result<()> {
+        self.caches[op.cache.0].attend(on, [&mut self.batch_memory, &mut self.pass_memory], batch, op)
+    }
+
+    pub fn index(&mut self, on: &mut Resources, batch: &Batch, op: &Index) -> Result<()> {
+        self.indexers[op.cache.0].index(on, &mut self.pass_memory, batch, op)
+    }
+}

@@ -1,0 +1,102 @@
+//! The driver that `VK_DRIVER_FILES` names: its cache of pipelines, its loss, and the check before first use.
+
+use std::time::Duration;
+
+use ettin_ops::{Batch, Device, DeviceError, Op, Precision, Result};
+use ettin_testkit::outside;
+use ettin_vulkan::{Command, Driver, Gpu, Place, Profile, Region, Settings, Shader, Vulkan, open_checked};
+
+fn settings() -> Option<Settings> {
+    outside("VK_DRIVER_FILES").map(|_| Settings { validate: true, ..Settings::default() })
+}
+
+/// Adds ones to `len` ones, `times` over.
+fn count(gpu: Gpu, len: usize, times: usize) -> (Vulkan, Result<f32>) {
+    let mut device = Vulkan::new(Box::new(gpu), Precision::Fast);
+    let mut run = || {
+        let (input, output) = (device.alloc_buffer(1, len)?, device.alloc_buffer(1, len)?);
+        [input, output].iter().try_for_each(|&buffer| device.write(buffer, &vec![1.0; len]))?;
+        (0..times).try_for_each(|_| device.run(&Batch::default(), &Op::Add { input, output }))?;
+        Ok(device.read(output)?[len - 1])
+    };
+    let result = run();
+    (device, result)
+}
+
+#[test]
+fn pipelines_are_saved_and_a_damaged_file_is_replaced() {
+    let Some(settings) = settings() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let settings = Settings { cache_folder: Some(folder.path().into()), ..settings };
+    let saved = || {
+        assert_eq!(count(Gpu::open(&settings).unwrap(), 5, 2).1.unwrap(), 3.0);
+        let files: Vec<_> = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        assert_eq!(files.len(), 1);
+        (std::fs::read(&files[0]).unwrap(), files[0].clone())
+    };
+    let (bytes, file) = saved();
+    std::fs::write(file, &bytes[..bytes.len() - 1]).unwrap();
+    assert_eq!(saved().0, bytes);
+}
+
+#[test]
+fn a_device_that_does_not_answer_is_lost_for_good() {
+    let Some(settings) = settings() else { return };
+    // Without validation, which would object to the work that is abandoned.
+    let mut gpu = Gpu::open(&Settings { validate: false, ..settings }).unwrap();
+    gpu.set_patience(Duration::ZERO);
+    let (mut device, result) = count(gpu, 1 << 22, 20);
+    assert!(matches!(result, Err(DeviceError::Lost(_))), "{result:?}");
+    assert!(matches!(device.finish(), Err(DeviceError::Lost(_))));
+    // Its threads may still be working, and must not outlive their library.
+    std::mem::forget(device);
+}
+
+/// Leaves out one shader's dispatches.
+struct Faulty(Gpu, Shader);
+
+impl Driver for Faulty {
+    fn profile(&self) -> &Profile {
+        self.0.profile()
+    }
+
+    fn allocate(&mut self, bytes: usize, place: Place, what: &'static str) -> Result<Region> {
+        self.0.allocate(bytes, place, what)
+    }
+
+    fn free(&mut self, allocation: Region) {
+        self.0.free(allocation);
+    }
+
+    fn mapped(&mut self, region: Region) -> &mut [u8] {
+        self.0.mapped(region)
+    }
+
+    fn upload(&mut self, to: Region, fill: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        self.0.upload(to, fill)
+    }
+
+    fn execute(&mut self, commands: &[Command]) -> Result<()> {
+        let spoil = |command: &Command| Command {
+            groups: if command.kernel.shader == self.1 { [0; 3] } else { command.groups },
+            ..*command
+        };
+        self.0.execute(&commands.iter().map(spoil).collect::<Vec<_>>())
+    }
+}
+
+#[test]
+fn wrong_matrix_kernels_give_way_to_their_twins_and_other_faults_are_refused() {
+    let Some(settings) = settings() else { return };
+    let with_faulty = |shader| {
+        let opened = open_checked(&settings, Precision::Fast, |settings| {
+            Ok(Box::new(Faulty(Gpu::open(settings)?, shader)))
+        });
+        opened.map(|(device, cause)| (device.describe().ends_with("portable kernels"), cause.is_some()))
+    };
+    assert_eq!(with_faulty(Shader::Spin).unwrap(), (false, false));
+    for shader in [Shader::MultiplyTiles, Shader::AttendTiles] {
+        assert_eq!(with_faulty(shader).unwrap(), (true, true), "{shader:?}");
+    }
+    assert!(with_faulty(Shader::MultiplyRows).unwrap_err().to_string().contains("fails a check"));
+}
