@@ -34,8 +34,9 @@ layout(push_constant) uniform Arguments {
     float epsilon;
 };
 
-// For each key channel: the decay, the key, and the key and the query times the decay.
-shared vec4 factors[BLOCK * KEY_WIDTH];
+// For each key channel: the decay and the key, and the key and the query times the decay. They are apart, or the
+// compiler would fetch both at once and run out of registers.
+shared vec2 updates[BLOCK * KEY_WIDTH], probes[BLOCK * KEY_WIDTH];
 // Beta, and the product of the query and the key.
 shared vec2 gains[BLOCK];
 // Each token's values, and then its results.
@@ -66,7 +67,8 @@ void prepare(uint token, uint row) {
     vec2 scales = inversesqrt((products.xy + LENGTH_EPSILON) * vec2(KEY_WIDTH, 1));
     LANES(at, KEY_WIDTH) {
         float decay = decay_of(row, at), key = keys.at[start + at] * scales.y;
-        factors[token * KEY_WIDTH + at] = vec4(decay, key, key * decay, queries.at[start + at] * scales.x * decay);
+        updates[token * KEY_WIDTH + at] = vec2(decay, key);
+        probes[token * KEY_WIDTH + at] = vec2(key, queries.at[start + at] * scales.x) * decay;
     }
     LANES(at, WIDTH) channels[token * THREADS + at] = values.at[(row * heads + head) * WIDTH + at];
     if (subgroupElect()) gains[token] = vec2(sigmoid(betas.at[row * heads + head]), products.z * scales.x * scales.y);
@@ -83,10 +85,11 @@ void finish(uint token, uint row) {
 void main() {
     Run run = run_at(runs, gl_WorkGroupID.y);
     uint start = (run.slot * gl_NumWorkGroups.x + gl_WorkGroupID.x) * KEY_WIDTH * WIDTH + THREAD;
+    MutableFloats own = MutableFloats(uint64_t(states) + 4 * start);
     float state[KEY_WIDTH];
     [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) state[at] = 0.0;
     if (run.cached_len > 0 && THREAD < WIDTH) {
-        [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) state[at] = states.at[start + at * WIDTH];
+        [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) state[at] = own.at[at * WIDTH];
     }
     for (uint first = 0; first < run.rows; first += BLOCK) {
         uint count = min(BLOCK, run.rows - first);
@@ -94,11 +97,11 @@ void main() {
         barrier();
         [[dont_unroll]] for (uint token = 0; token < count; token++) {
             vec2 read = vec2(0.0);
-            [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) read = fma(vec2(state[at]), factors[token * KEY_WIDTH + at].zw, read);
+            [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) read = fma(vec2(state[at]), probes[token * KEY_WIDTH + at], read);
             float error = (channels[token * THREADS + THREAD] - read.x) * gains[token].x;
             channels[token * THREADS + THREAD] = fma(error, gains[token].y, read.y);
             [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) {
-                vec2 factor = factors[token * KEY_WIDTH + at].xy;
+                vec2 factor = updates[token * KEY_WIDTH + at];
                 state[at] = fma(state[at], factor.x, error * factor.y);
             }
         }
@@ -106,6 +109,6 @@ void main() {
         OWN_TOKENS(count) finish(token, run.first_row + first + token);
     }
     if (THREAD < WIDTH) {
-        [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) states.at[start + at * WIDTH] = state[at];
+        [[unroll]] for (uint at = 0; at < KEY_WIDTH; at++) own.at[at * WIDTH] = state[at];
     }
 }

@@ -1,6 +1,7 @@
 //! Every kernel through RADV's compiler for gfx1151, with the table in `docs/performance.md`.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::process::Command;
 
 use ettin_model::{Options, TARGET_MODELS};
@@ -95,8 +96,8 @@ fn check() {
     for variants in formats {
         let cells = [1, 8, 128].map(|rows| {
             let product = variants.iter().find(|product| product.hot && product.rows == rows).unwrap();
-            let (code, per_weight) =
-                (code_of(product.kernel), instructions_per_weight(product, code_of(product.kernel)));
+            let code = code_of(product.kernel);
+            let per_weight = main_loop(code) / product.loop_weights as f64;
             if product.format == "EXL3 4 mul1" && rows == 1 && per_weight > 6.0 {
                 faults.push(format!("the 4-bit mul1 loop takes {per_weight} instructions a weight"));
             }
@@ -104,49 +105,69 @@ fn check() {
         });
         println!("| {} | {} |", variants[0].format, cells.join(" | "));
     }
-    let others = kernels.iter().filter(|kernel| {
-        matches!(kernel.shader, Shader::AttendTiles | Shader::Delta | Shader::Score)
-            && kernel.constants[1] != CacheType::F32 as u32
-    });
-    for &kernel in others {
-        let code = code_of(kernel);
-        let (vector, matrix) = main_loop(code);
-        println!(
-            "{kernel:?}: {} waves; {vector} vector and {matrix} matrix instructions in the loop",
-            waves(code)
-        );
+    for (kernel, code) in kernels.iter().zip(&compiled) {
+        print_other(*kernel, code);
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// The attention, indexer and delta kernels, on f16 caches. An inner loop's vector instructions count once, so these
+/// ceilings are generous.
+fn print_other(kernel: Kernel, code: &Compiled) {
+    let constants = kernel.constants.map(f64::from);
+    let (name, ceiling) = match (kernel.shader, kernel.constants) {
+        (Shader::AttendTiles, [reach, 1, key, _, value, latent, height, ..]) => {
+            let products = 64.0 * constants[6] * (constants[2] + constants[4]);
+            let clocks = WMMA_CLOCKS * products / 4096.0 + f64::from(kernel.threads / 32) * main_loop(code);
+            let (blocks, bytes) = (LANE_RATE / 32.0 / clocks, 128.0 * f64::from(key + value * (1 - latent)));
+            let name = format!(
+                "{} attention, {key} and {value} wide, {height} queries",
+                ["Full", "Window", "Sparse"][reach as usize]
+            );
+            (name, format!("{:.0} TFLOP/s, {:.0} GB/s", 2e-12 * blocks * products, 1e-9 * blocks * bytes))
+        }
+        (Shader::Score, [_, 2, ..]) => (
+            "Index scores".to_owned(),
+            format!("{:.0} TFLOP/s", 2e-12 * LANE_RATE * constants[0] / main_loop(code)),
+        ),
+        // A turn of its loop takes four tokens.
+        (Shader::Delta, _) => {
+            ("Delta rule".to_owned(), format!("{:.1} M tokens/s", 4.0 * 2.9e3 / main_loop(code)))
+        }
+        _ => return,
+    };
+    println!("| {name} | {} | {} | {ceiling} |", main_loop(code), waves(code));
 }
 
 fn waves(code: &Compiled) -> u64 {
     code.statistics["Subgroups per SIMD"]
 }
 
-/// The vector and matrix instructions in the text of the loop that has the most products, with any loops inside it.
-fn main_loop(code: &Compiled) -> (usize, usize) {
+/// The vector instructions, without the matrices' own, in the text of the outer loop that has the most products.
+fn main_loop(code: &Compiled) -> f64 {
     let lines: Vec<&str> = code.assembly.lines().map(str::trim).collect();
-    let loops = lines.iter().enumerate().filter_map(|(end, line)| {
-        let mut words = line.split_whitespace();
-        let label = words
-            .next()
-            .filter(|name| name.starts_with("s_") && name.contains("branch"))
-            .and(words.next())?;
-        let start = lines[..end].iter().position(|line| line.strip_suffix(':') == Some(label))?;
-        Some(&lines[start..end])
-    });
-    let count = |body: &[&str], starts: &[&str]| {
-        body.iter().filter(|line| starts.iter().any(|start| line.starts_with(start))).count()
+    let mut loops: Vec<Range<usize>> = Vec::new();
+    for (end, line) in
+        lines.iter().enumerate().filter(|(_, line)| line.starts_with("s_") && line.contains("branch"))
+    {
+        let label = line.split_whitespace().nth(1);
+        let Some(start) = lines[..end].iter().position(|line| line.strip_suffix(':') == label) else {
+            continue;
+        };
+        // An outer loop may be entered again from the top of an inner one.
+        let start = loops
+            .extract_if(.., |earlier| earlier.end > start)
+            .map(|earlier| earlier.start)
+            .fold(start, usize::min);
+        loops.push(start..end);
+    }
+    let count = |body: &Range<usize>, starts: &[&str]| {
+        lines[body.clone()].iter().filter(|line| starts.iter().any(|start| line.starts_with(start))).count()
     };
-    let products = |body: &[&str]| (count(body, &["v_wmma"]), count(body, &["v_dot", "v_fma", "v_dual_fma"]));
-    let body = loops.max_by_key(|body| (products(body), body.len())).expect("the kernel has a loop");
-    let matrix = count(body, &["v_wmma"]);
-    (count(body, &["v_"]) - matrix, matrix)
-}
-
-/// Vector instructions, without the matrices' own.
-fn instructions_per_weight(product: &ProjectionKernel, code: &Compiled) -> f64 {
-    main_loop(code).0 as f64 / product.loop_weights as f64
+    let products =
+        |body: &&Range<usize>| (count(body, &["v_wmma"]), count(body, &["v_dot", "v_fma", "v_dual_fma"]));
+    let body = loops.iter().max_by_key(products).expect("the kernel has a loop");
+    (count(body, &["v_"]) - count(body, &["v_wmma"])) as f64
 }
 
 /// The share of the bus that issuing those instructions could fill, or the rate that they leave the matrices.
