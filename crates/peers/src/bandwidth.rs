@@ -35,21 +35,13 @@ pub fn measure(bytes: usize, threads: usize) -> Result<f64> {
     Ok(bytes as f64 / times.fold(f64::INFINITY, f64::min))
 }
 
-/// The wrapping sum of every word, with the widest loads that the CPU has.
+/// The wrapping sum of every word, with wide loads. Given AVX-512, the compiler would use slow gathers.
 fn sum<const STREAMS: usize>(blocks: &[Block]) -> u64 {
     #[cfg(target_arch = "x86_64")]
     {
-        #[target_feature(enable = "avx512f")]
-        fn avx512<const STREAMS: usize>(blocks: &[Block]) -> u64 {
-            sum_streams::<STREAMS>(blocks)
-        }
         #[target_feature(enable = "avx2")]
         fn avx2<const STREAMS: usize>(blocks: &[Block]) -> u64 {
             sum_streams::<STREAMS>(blocks)
-        }
-        if is_x86_feature_detected!("avx512f") {
-            // SAFETY: the CPU has the feature that the function enables.
-            return unsafe { avx512::<STREAMS>(blocks) };
         }
         if is_x86_feature_detected!("avx2") {
             // SAFETY: the CPU has the feature that the function enables.

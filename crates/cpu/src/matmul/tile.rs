@@ -152,7 +152,8 @@ fn multiply<S: Simd, C: Codec<S>, const R: usize>(tile: &mut Tile) {
             }
         }
         for (index, block) in weights.chunks_exact(C::BYTES).enumerate() {
-            if const { S::REGISTERS >= 2 * PANELS * TILE_ROWS } {
+            // One row is bound by memory, which is fastest when the panels are read one after the other.
+            if const { R > 1 && S::REGISTERS >= 2 * PANELS * TILE_ROWS } {
                 // SAFETY: each row was cut to `blocks` pieces, and `index < blocks`.
                 C::accumulate::<R, PANELS>(
                     block,

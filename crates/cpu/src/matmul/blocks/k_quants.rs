@@ -1,10 +1,13 @@
 //! Blocks of 256 weights with a small integer scale for each group.
+//!
+//! The common ones are rearranged at load so that a kernel reads them in order, as the processor's own
+//! prefetching needs.
 
 use ettin_formats::grids::IQ4_VALUES;
 
 use super::{Centred, Decoder, NIBBLES, Offset, centred, map_words, split_nibbles};
 use crate::matmul::panel::{Fields, Panel};
-use crate::simd::{Floats, Ints, Simd};
+use crate::simd::{Floats, Ints, Simd, array};
 
 /// The words of a step's two quads, in a run of one byte a weight from `start`.
 #[inline(always)]
@@ -131,21 +134,41 @@ impl Decoder for Q4K {
     }
 }
 
+fn words_at<const N: usize>(block: &[u8], start: usize) -> [u32; N] {
+    std::array::from_fn(|index| u32::from_le_bytes(*array(block, start + 4 * index)))
+}
+
+fn put_words(out: &mut [u8], words: impl Iterator<Item = u32>) {
+    out.as_chunks_mut().0.iter_mut().zip(words).for_each(|(out, word)| *out = word.to_le_bytes());
+}
+
 pub struct Q5K;
 
 impl Decoder for Q5K {
     type Codes = Offset<5, 32>;
     const COLS: usize = 256;
     const FIELDS: Fields = &[(2, 2), (12, 1), (40, 4)];
+    const SPLIT: bool = true;
 
+    /// Each group becomes a word of its fifth bits, with quad `n`'s at bit `n` of the bytes, and four of nibbles.
     fn arrange(block: &mut [u8]) {
         negate_f16(block, 2);
+        let old: [u32; 40] = words_at(block, 16);
+        for (group, out) in block[16..].as_chunks_mut::<20>().0.iter_mut().enumerate() {
+            let nibbles = |quad: usize| old[8 + group / 2 * 8 + quad] >> (group % 2 * 4) & NIBBLES;
+            let fifths = (0..8).fold(0, |word, quad| word | (old[quad] >> group & 0x0101_0101) << quad);
+            put_words(
+                out,
+                [fifths].into_iter().chain((0..4).map(|quad| nibbles(quad) | nibbles(quad + 4) << 4)),
+            );
+        }
     }
 
     #[inline(always)]
     fn quads<S: Simd>(panel: Panel<S>, group: usize, step: usize) -> [S::I; 2] {
-        let ([a, b], [high_a, high_b]) = (four_bits(panel, 48, group, step), words(panel, 16, step));
-        [a | high_bit(high_a, group, 4), b | high_bit(high_b, group, 4)]
+        let fifths = panel.word(16 + 20 * group);
+        let [a, b] = split_nibbles(panel.word(20 + 20 * group + 4 * step));
+        [a | fifths.moved(step, 4, 0x1010_1010), b | fifths.moved(step + 4, 4, 0x1010_1010)]
     }
 
     #[inline(always)]
@@ -164,22 +187,41 @@ pub struct Q6K;
 impl Decoder for Q6K {
     type Codes = Centred<6, 16>;
     const COLS: usize = 256;
-    const FIELDS: Fields = &[(48, 4), (16, 1), (1, 2)];
+    const FIELDS: Fields = &[(1, 2), (16, 1), (48, 4)];
 
+    /// The scales come first. Each group becomes three words: three quads, with the fourth in their top bits.
     fn arrange(block: &mut [u8]) {
-        map_words(&mut block[192..208], |signed| signed ^ 0x8080_8080);
+        let old: [u32; 48] = words_at(block, 0);
+        block.copy_within(208..210, 0);
+        block.copy_within(192..208, 2);
+        map_words(&mut block[2..18], |signed| signed ^ 0x8080_8080);
+        for (group, out) in block[18..].as_chunks_mut::<12>().0.iter_mut().enumerate() {
+            let quad = |quad: usize| {
+                let low = old[group / 8 * 16 + group % 4 * 4 + quad] >> (group / 4 % 2 * 4) & NIBBLES;
+                low | (old[32 + group / 8 * 8 + group % 2 * 4 + quad] >> (group / 2 % 4 * 2) & 0x0303_0303)
+                    << 4
+            };
+            put_words(out, (0..3).map(|word| quad(word) | quad(3) << (6 - 2 * word) & 0xC0C0_C0C0));
+        }
     }
 
     #[inline(always)]
     fn quads<S: Simd>(panel: Panel<S>, group: usize, step: usize) -> [S::I; 2] {
-        let ([a, b], shift) = (words(panel, group / 8 * 64 + group % 4 * 16, step), group / 4 % 2 * 4);
-        let [high_a, high_b] = two_bits(panel, 128, group, step);
-        [(a >> shift).mask(NIBBLES) | high_a << 4, (b >> shift).mask(NIBBLES) | high_b << 4]
+        const SIX_BITS: u32 = 0x3F3F_3F3F;
+        let [a, b] = words(panel, 18 + 12 * group, 0);
+        if step == 0 {
+            return [a.mask(SIX_BITS), b.mask(SIX_BITS)];
+        }
+        let c = panel.word(26 + 12 * group);
+        [
+            c.mask(SIX_BITS),
+            a.moved(6, 0, 0x0303_0303) | b.moved(6, 2, 0x0C0C_0C0C) | c.moved(6, 4, 0x3030_3030),
+        ]
     }
 
     #[inline(always)]
     fn scale<S: Simd>(panel: Panel<S>, group: usize) -> S::F {
-        (S::to_floats(panel.byte(192 + group)) - S::F::splat(128.0)) * panel.f16(208)
+        (S::to_floats(panel.byte(2 + group)) - S::F::splat(128.0)) * panel.f16(0)
     }
 }
 
