@@ -27,6 +27,12 @@ fn instruction_sets_conform_and_agree_bit_for_bit() {
     }
 }
 
+/// The part that is worth an emulator's time.
+#[test]
+fn the_fastest_instruction_set_conforms() {
+    conforming(Isa::available()[0], 1, Precision::Fast);
+}
+
 #[test]
 fn exact_arithmetic_conforms() {
     for isa in Isa::available() {

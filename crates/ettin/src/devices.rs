@@ -1,5 +1,7 @@
 //! From `--device` to an open device.
 
+use std::path::Path;
+
 use anyhow::Result;
 use ettin_ops::{Device, Precision};
 use ettin_vulkan::{Adapter, Driver, Gpu, Kind, Settings, Vulkan};
@@ -7,12 +9,12 @@ use ettin_vulkan::{Adapter, Driver, Gpu, Kind, Settings, Vulkan};
 use crate::args::DeviceKind;
 use crate::report;
 
+/// Linux has one of these if the machine has a GPU, whatever Vulkan makes of it.
+const GPU_NODES: [&str; 2] = ["/dev/dri/renderD128", "/dev/nvidia0"];
+
 /// What will compute. Find it before a download, so that a bad choice fails at once.
 pub enum Processor {
-    Cpu {
-        threads: usize,
-    },
-    /// With its memory as it was before this process took any.
+    Cpu { threads: usize },
     Gpu(Box<Adapter>, Settings),
 }
 
@@ -23,21 +25,30 @@ impl DeviceKind {
             return Ok(cpu);
         }
         let settings = Settings::from_env()?;
-        let adapters = ettin_vulkan::adapters(&settings);
-        let has_gpu = adapters.iter().flatten().any(|adapter| adapter.kind != Kind::Software);
-        let chosen = adapters.and_then(|mut all| Ok(all.swap_remove(ettin_vulkan::choose(&all, &settings)?)));
-        match chosen {
-            Ok(adapter) if self == Self::Vulkan || adapter.kind != Kind::Software => {
+        // Whoever names a GPU wants to hear why it cannot be had.
+        let insists = self == Self::Vulkan || settings.adapter.is_some();
+        match best_adapter(&settings) {
+            Ok(adapter) if insists || adapter.kind != Kind::Software => {
                 Ok(Processor::Gpu(Box::new(adapter), settings))
             }
-            Err(error) if self == Self::Vulkan => Err(error.into()),
-            Err(error) if has_gpu => {
-                report::note(format_args!("warning: using the CPU, because {error}"));
+            Err(error) if insists => Err(error.into()),
+            found => {
+                if GPU_NODES.iter().any(|node| Path::new(node).exists()) {
+                    let cause = found.map_or_else(
+                        |error| error.to_string(),
+                        |_| "Vulkan sees no GPU; run `ettin doctor`".into(),
+                    );
+                    report::note(format_args!("warning: using the CPU, because {cause}"));
+                }
                 Ok(cpu)
             }
-            _ => Ok(cpu),
         }
     }
+}
+
+fn best_adapter(settings: &Settings) -> ettin_ops::Result<Adapter> {
+    let mut all = ettin_vulkan::adapters(settings)?;
+    Ok(all.swap_remove(ettin_vulkan::choose(&all, settings)?))
 }
 
 pub fn driver(settings: &Settings) -> ettin_ops::Result<Box<dyn Driver>> {
@@ -53,11 +64,10 @@ impl Processor {
                 Ok(Box::new(Vulkan::new(driver(settings)?, precision)))
             }
             Self::Gpu(_, settings) => {
-                let (device, mismatch) = ettin_vulkan::open_checked(settings, precision, driver)?;
-                if let Some(cause) = mismatch {
+                let (device, warning) = ettin_vulkan::open_checked(settings, precision, driver)?;
+                if let Some(warning) = warning {
                     report::note(format_args!(
-                        "warning: this driver's cooperative matrices fail a check ({cause}), so the slower portable \
-                         kernels run; a newer driver may fix it"
+                        "warning: {warning}; please report the output of `ettin doctor`"
                     ));
                 }
                 Ok(Box::new(device))
@@ -65,10 +75,12 @@ impl Processor {
         }
     }
 
-    /// A GPU with memory of its own, or a share of the machine's.
-    pub fn real_gpu(&self) -> Option<&Adapter> {
+    /// A GPU with memory of its own, or a share of the machine's, as it is now: a download may have taken hours.
+    pub fn real_gpu(&self) -> Option<Adapter> {
         match self {
-            Self::Gpu(adapter, _) if adapter.kind != Kind::Software => Some(adapter),
+            Self::Gpu(adapter, settings) if adapter.kind != Kind::Software => {
+                Some(best_adapter(settings).unwrap_or_else(|_| *adapter.clone()))
+            }
             _ => None,
         }
     }

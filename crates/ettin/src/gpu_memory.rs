@@ -3,6 +3,7 @@
 use ettin_model::Limit;
 use ettin_vulkan::{Adapter, Kind, Pool};
 
+use crate::available;
 use crate::report::size;
 
 /// For the driver's own objects, and a desktop that grows.
@@ -19,6 +20,8 @@ pub struct GpuMemory {
 
 struct Shared {
     gtt: Pool,
+    /// Whether a setting of the kernel can raise it.
+    is_adjustable: bool,
     /// What the machine could give, whatever the kernel's limit on GTT.
     machine_bytes: usize,
 }
@@ -34,9 +37,17 @@ impl Shared {
 }
 
 impl GpuMemory {
+    pub fn now(adapter: &Adapter) -> Self {
+        Self::new(adapter, available::for_gpu(adapter.gtt.used as usize))
+    }
+
     pub fn new(adapter: &Adapter, machine: Option<Limit>) -> Self {
         let machine_bytes = machine.map_or(free(adapter.gtt), |limit| limit.budget_bytes());
-        let shared = (adapter.kind == Kind::Integrated).then_some(Shared { gtt: adapter.gtt, machine_bytes });
+        let shared = (adapter.kind == Kind::Integrated).then_some(Shared {
+            gtt: adapter.gtt,
+            is_adjustable: adapter.is_amdgpu,
+            machine_bytes,
+        });
         Self { vram_bytes: free(adapter.vram), shared }
     }
 
@@ -56,7 +67,8 @@ impl GpuMemory {
 
     /// The kernel setting that would give the GPU all that the machine can spare, if that is `more_bytes` more.
     pub fn setting(&self, more_bytes: usize) -> Option<String> {
-        let Shared { gtt, machine_bytes } = *self.shared.as_ref()?;
+        let Shared { gtt, machine_bytes, .. } =
+            *self.shared.as_ref().filter(|shared| shared.is_adjustable)?;
         let gib = (machine_bytes + gtt.used as usize) >> 30;
         (gib << 30 >= (gtt.total as usize).saturating_add(more_bytes)).then(|| {
             format!(
@@ -69,7 +81,10 @@ impl GpuMemory {
     /// Another way to run a model that is `more_bytes` too large.
     pub fn remedy(&self, more_bytes: usize) -> Option<String> {
         if self.shared.is_none() {
-            Some("run it with --device cpu".to_owned())
+            Some(
+                "use ETTIN_VULKAN=gpu=N for another GPU that `ettin doctor` lists, or --device cpu"
+                    .to_owned(),
+            )
         } else {
             self.setting(more_bytes)
         }

@@ -32,17 +32,15 @@ impl Guard {
     /// Measures now, so make it once the tokenizer and the files' headers are in memory.
     pub fn new(args: &MemoryArgs, processor: &Processor) -> Self {
         let resident_bytes = available::resident_bytes();
+        let gpu = processor.real_gpu();
         let (process_bytes, workspace) = match *processor {
             Processor::Cpu { threads } => (resident_bytes + threads * THREAD_BYTES, Workspace::default()),
-            Processor::Gpu(..) => (resident_bytes, ettin_vulkan::WORKSPACE),
+            // The process itself is not in a real GPU's memory.
+            Processor::Gpu(..) => (if gpu.is_some() { 0 } else { resident_bytes }, ettin_vulkan::WORKSPACE),
         };
-        let room = match (args.memory, processor.real_gpu()) {
+        let room = match (args.memory, gpu) {
             (Some(bytes), _) => Room::Host(Limit::given(bytes)),
-            (None, Some(adapter)) => {
-                let room = Room::Gpu(GpuMemory::new(adapter, available::for_gpu(adapter.gtt.used as usize)));
-                // The process itself is not in the GPU's memory.
-                return Self { room, process_bytes: 0, workspace };
-            }
+            (None, Some(adapter)) => Room::Gpu(GpuMemory::now(&adapter)),
             // The plan counts what the process already has, so that is available to it.
             (None, None) => available::tightest_limit().map_or(Room::Unknown, |limit| {
                 Room::Host(Limit { available_bytes: limit.available_bytes + resident_bytes, ..limit })
@@ -148,7 +146,7 @@ mod tests {
         assert!((99.5e9..101e9).contains(&(blueprint.bytes().resident as f64)), "{:?}", blueprint.bytes());
         let [vram, gtt] = [vram, gtt].map(|mib| Pool { total: (mib as u64) << 20, used: 150 << 20 });
         let (name, driver, api) = Default::default();
-        let adapter = Adapter { name, kind, driver, api, vram, gtt, missing: None };
+        let adapter = Adapter { name, kind, driver, api, vram, gtt, is_amdgpu: true, missing: None };
         let memory = GpuMemory::new(&adapter, Some(Limit::machine(machine << 20, (machine - 2048) << 20)));
         let guard = Guard { room: Room::Gpu(memory), process_bytes: 0, workspace: ettin_vulkan::WORKSPACE };
         let options = guard.fit(&blueprint, Options { snapshots: 1, ..Options::default() });

@@ -73,12 +73,13 @@ impl Bytes {
         }
     }
 
-    /// Releases all of it, and has the system drop its whole pages from the page cache too.
+    /// Releases all of it, and has the system drop its whole pages from the page cache too, unless they are few.
     pub(crate) fn evict(&self) {
         self.release(0..self.len());
         #[cfg(target_os = "linux")]
         if let (Storage::Mapped(_, path), Some(len)) =
             (&*self.storage, std::num::NonZero::new(self.len() as u64))
+            && self.len() >= PREFETCH_BYTES
             && let Ok(file) = File::open(path)
         {
             // A failure only leaves the pages for the system to reclaim.

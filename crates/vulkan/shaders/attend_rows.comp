@@ -31,7 +31,7 @@ void score() {
 }
 
 void main() {
-    start();
+    if (!start()) return;
     precise vec4 sums[PASSES][HEIGHT];
     EACH(pass, PASSES) EACH(query, HEIGHT) sums[pass][query] = vec4(0.0);
 

@@ -95,8 +95,33 @@ void stage_values(uint slab) {
     barrier();
 }
 
+// Whether some query at this tile's block of positions would see only part of a block of keys, or none. RDNA's matrix
+// units let a value under a zero weight change a sum's last bits, and such values depend on the rest of the batch.
+bool is_edge(uint block) {
+    uint own_block = (tile_keys.y - 1) / KEYS;
+    bool is_cut = block >= own_block || REACH == RING && (own_block + 1 - block) * KEYS > span;
+    return HEIGHT == THREADS / 4 && shares_keys() && span != 0 && is_cut;
+}
+
+// The staged values under this thread's query's weights, in f32, for every fourth channel.
+float[VALUE_SLAB / 4] weigh_edge() {
+    precise float sums[VALUE_SLAB / 4];
+    EACH(index, VALUE_SLAB / 4) sums[index] = 0.0;
+    [[dont_unroll]] for (uint quad = 0; quad < KEYS / 8; quad++) {
+        uvec4 shares = weights[min(own, HEIGHT - 1) * PITCH + quad];
+        EACH(index, VALUE_SLAB / 4) {
+            uvec4 values = staged[(4 * index + THREAD % 4) * PITCH + quad];
+            EACH(key, 8) {
+                float share = unpackFloat2x16(shares[key / 2])[key % 2], value = unpackFloat2x16(values[key / 2])[key % 2];
+                sums[index] = fma(share, value, sums[index]);
+            }
+        }
+    }
+    return sums;
+}
+
 void main() {
-    start();
+    if (!start()) return;
     Quads query = Quads(queries + 16 * QUERY_QUADS * index_of(min(own, HEIGHT - 1)));
     float query_scale = uintBitsToFloat(query.at[QUERY_QUADS - 1].x);
     uint strip = gl_SubgroupID % VALUE_STRIPS * TILE;
@@ -122,6 +147,20 @@ void main() {
                 SUMS spread;
                 coopMatLoad(spread, factors, value_tile(tile), 0, BY_COLUMN);
                 sums[slab][tile] *= spread;
+            }
+            if (is_edge(block)) {
+                float edge[VALUE_SLAB / 4] = weigh_edge();
+                EACH(part, VALUE_SLAB / 64) {
+                    barrier();
+                    EACH(index, 16) staged[own * FLOAT_PITCH + index][THREAD % 4] = floatBitsToUint(edge[16 * part + index]);
+                    barrier();
+                    if (strip / 64 == part) EACH(tile, VALUE_TILES) {
+                        SUMS more;
+                        coopMatLoad(more, staged, value_tile(tile) * FLOAT_PITCH + strip % 64 / 4, FLOAT_PITCH, BY_ROW);
+                        sums[slab][tile] += more;
+                    }
+                }
+                continue;
             }
             [[dont_unroll]] for (uint quad = 0; quad < KEYS / 8; quad += TILE / 8) {
                 MATRIX(float16_t, gl_MatrixUseB) columns;

@@ -2,7 +2,7 @@
 //
 // Workgroup z is a cached head, and y a unit of rows that see the same list of keys. x is a tile of the unit's
 // queries, row by row, and one split of the list. The list goes in blocks of 64 from its start, so a query's
-// sums do not depend on its neighbours. Four threads keep each query's softmax.
+// sums do not depend on its neighbours, and a prefilled tile stays within one block of positions. Four threads keep each query's softmax.
 
 #include "fours.glsl"
 #include "cache.glsl"
@@ -44,7 +44,9 @@ shared uint64_t places[KEYS];
 shared uint listed_groups;
 
 Run run;
-uint unit_row, first_query, split, first_block, end_block;
+// A tile may start before its unit.
+int first_query;
+uint unit_row, split, first_block, end_block;
 // The keys that any of the tile's queries sees, and that this thread's does.
 uvec2 tile_keys, own_keys;
 // This thread's query, or one past the tile's if it keeps none.
@@ -53,8 +55,8 @@ uint own;
 float largest, total;
 precise total;
 
-// The tile's queries past the unit's last repeat it.
-uint unit_query(uint query) { return min(first_query + query, unit_rows * sharing - 1); }
+// The tile's queries outside the unit repeat its first or its last.
+uint unit_query(uint query) { return clamp(first_query + int(query), 0, int(unit_rows * sharing) - 1); }
 uint row_of(uint query) { return unit_row + unit_query(query) / sharing; }
 uint head_of(uint query) { return gl_WorkGroupID.z * sharing + unit_query(query) % sharing; }
 uint index_of(uint query) { return (row_of(query) - first_row) * cache.heads * sharing + head_of(query); }
@@ -73,11 +75,16 @@ int listed_group(uint slot) {
     return slot < span && is_complete ? int(group) : -1;
 }
 
-void start() {
+// Whether a tile's queries may be of several rows.
+bool shares_keys() { return REACH != INDEXED && splits == 0; }
+
+// Returns whether the tile has any queries.
+bool start() {
     uint pieces = max(splits, 1);
     unit_row = first_row + gl_WorkGroupID.y * unit_rows;
     run = run_at(cache.runs, cache.row_runs.at[unit_row]);
-    first_query = gl_WorkGroupID.x / pieces * HEIGHT;
+    uint lead = shares_keys() ? (run.cached_len + unit_row - run.first_row) * sharing % HEIGHT : 0;
+    first_query = int(gl_WorkGroupID.x / pieces * HEIGHT - lead);
     split = gl_WorkGroupID.x % pieces;
     own = min(THREAD / 4, HEIGHT);
     own_keys = visible(own);
@@ -106,9 +113,10 @@ void start() {
     bool has_sink = GIVEN(sinks) && split == 0;
     largest = has_sink ? FLOAT_OR(sinks, head_of(own), 0.0, cache.runs) * LOG2_E : LOWEST;
     total = float(has_sink && THREAD % 4 == 0) + cache.poison.at[row_of(own) * cache.heads + gl_WorkGroupID.z];
+    return first_query < int(unit_rows * sharing);
 }
 
-// Fills `places`, between barriers. A key that does not exist stands for the last that does.
+// Fills `places`, between barriers. A key that no query sees stands for the nearest that one does.
 void list_keys(uint block) {
     barrier();
     if (THREAD < KEYS) {
@@ -117,7 +125,7 @@ void list_keys(uint block) {
             int group = token < group_len ? int(tile_keys.y / group_len) : listed_group(token / group_len - 1);
             token = group < 0 ? last + 1 : group * group_len + token % group_len;
         }
-        places[THREAD] = place_of(cache, run, min(token, last), gl_WorkGroupID.z) + (token > last ? UNSEEN : 0);
+        places[THREAD] = place_of(cache, run, clamp(token, tile_keys.x, last), gl_WorkGroupID.z) + (token > last ? UNSEEN : 0);
     }
     barrier();
 }
@@ -147,7 +155,7 @@ float weigh(uint block, float query_scale, inout vec4 scores[4]) {
     return factor;
 }
 
-bool is_real(uint query) { return query < HEIGHT && first_query + query < unit_rows * sharing; }
+bool is_real(uint query) { return query < HEIGHT && uint(first_query + int(query)) < unit_rows * sharing; }
 
 // Ends the softmax, and returns the factor on this thread's query's sums.
 float conclude() {

@@ -40,8 +40,8 @@ uvec4 ranks_at(uint group) {
     return mix(bits | 0x80000000u, 0u - bits, greaterThan(bits, uvec4(0x80000000u)));
 }
 
-// Runs what follows with each `rank` of this thread's groups, whose index is `quad + part`.
-#define EACH_RANK(body) for (uint quad = first; quad < end; quad += 4) { \
+// Runs `body` with the `rank` of each group `quad + part`, for quads that are `apart`.
+#define EACH_RANK(first, end, apart, body) for (uint quad = first; quad < end; quad += apart) { \
     uvec4 ranks = ranks_at(quad); \
     EACH(part, 4) if (quad + part < end) { uint rank = ranks[part]; body } }
 
@@ -59,7 +59,7 @@ void main() {
         for (uint bin = THREAD; bin < BINS; bin += THREADS) counts[bin] = 0;
         barrier();
         // The highest digit has the first bin.
-        EACH_RANK(if ((rank & mask) == prefix) atomicAdd(counts[BINS - 1 - (rank << known >> 32 - DIGIT_BITS)], 1);)
+        EACH_RANK(4 * THREAD, complete, 4 * THREADS, if ((rank & mask) == prefix) atomicAdd(counts[BINS - 1 - (rank << known >> 32 - DIGIT_BITS)], 1);)
         barrier();
         uint own = 0;
         EACH(bin, BINS / THREADS) own += counts[THREAD * (BINS / THREADS) + bin];
@@ -79,9 +79,9 @@ void main() {
 
     // Groups above the lowest score, and at it.
     uvec2 found = uvec2(0);
-    EACH_RANK(found += uvec2(rank > prefix, rank == prefix);)
+    EACH_RANK(first, end, 4, found += uvec2(rank > prefix, rank == prefix);)
     found = sum_before(found);
-    EACH_RANK(
+    EACH_RANK(first, end, 4,
         if (rank > prefix || rank == prefix && found.y < left) chosen.at[start + found.x + min(found.y, left)] = float(quad + part);
         found += uvec2(rank > prefix, rank == prefix);
     )

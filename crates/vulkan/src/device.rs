@@ -40,15 +40,23 @@ pub struct Vulkan {
 impl Vulkan {
     /// An empty device.
     pub fn new(driver: Box<dyn Driver>, precision: Precision) -> Self {
+        let mut caches = Caches::default();
+        caches.tiled = precision == Precision::Fast && driver.profile().matrix_tile.is_some();
         Self {
             resources: Resources::new(Queue::new(driver)),
             store: Store::new(precision),
-            caches: Caches::new(precision),
+            caches,
             states: States::default(),
             multiplier: Multiplier::default(),
             router: Router::default(),
             selection: Scratch::default(),
         }
+    }
+
+    /// Keeps attention off the cooperative matrices.
+    pub(crate) fn with_portable_attention(mut self) -> Self {
+        self.caches.tiled = false;
+        self
     }
 }
 
@@ -60,7 +68,7 @@ impl Device for Vulkan {
     }
 
     fn attends_in_halves(&self) -> bool {
-        self.resources.queue.profile().matrix_tile.is_some()
+        self.caches.tiled
     }
 
     fn load_weight(&mut self, matrix: &Matrix, usage: Usage) -> Result<Weight> {

@@ -30,8 +30,11 @@ impl Arena {
                 // A whole number of such regions, since the next ones are often alike.
                 let wanted = (self.total / 16).clamp(CHUNK_BYTES.0, CHUNK_BYTES.1);
                 let count = if size > wanted / 8 { 1 } else { wanted / size };
-                self.chunks.push((driver.allocate(size * count, self.place, what)?, 0));
-                self.total += size * count;
+                // Staging is asked for ever larger sizes, each of which would otherwise stay for good.
+                let len =
+                    if self.place == Place::Host { (size * count).next_power_of_two() } else { size * count };
+                self.chunks.push((driver.allocate(len, self.place, what)?, 0));
+                self.total += len;
                 self.chunks.len() - 1
             }
         };

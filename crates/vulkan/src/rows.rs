@@ -56,6 +56,12 @@ pub fn copy(from: Region, to: Region) -> Dispatch {
 /// The host looks up a step's rows, so that the table takes no device memory.
 pub fn embed(on: &mut Resources, batch: &Batch, table: &Matrix, output: Buffer) -> Result<()> {
     on.queue.send(on.rows(output), |out: &mut [f32]| {
+        // Every read starts before any is awaited, so that the disk can serve them together.
+        for row in batch.rows().iter().skip(1) {
+            if let Input::Token(token) = row.input {
+                table.slice_rows(token as usize..token as usize + 1).iter().for_each(Matrix::prefetch);
+            }
+        }
         for (row, out) in batch.rows().iter().zip(out.chunks_exact_mut(table.cols())) {
             match row.input {
                 Input::Token(token) => table.decode_row(token as usize, out),

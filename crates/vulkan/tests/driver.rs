@@ -1,13 +1,15 @@
-//! The driver that `VK_DRIVER_FILES` names: its cache of pipelines, its loss, and the check before first use.
+//! A real driver: its cache of pipelines, its loss, and the check before first use.
 
 use std::time::Duration;
 
 use ettin_ops::{Batch, Device, DeviceError, Op, Precision, Result};
 use ettin_testkit::outside;
-use ettin_vulkan::{Command, Driver, Gpu, Place, Profile, Region, Settings, Shader, Vulkan, open_checked};
+use ettin_vulkan::{
+    Command, Driver, Gpu, Kernel, Order, Place, Profile, Region, Settings, Shader, Vulkan, open_checked,
+};
 
 fn settings() -> Option<Settings> {
-    outside("VK_DRIVER_FILES").map(|_| Settings { validate: true, ..Settings::default() })
+    outside("ETTIN_TEST_VULKAN").map(|_| Settings { validate: true, ..Settings::default() })
 }
 
 /// Adds ones to `len` ones, `times` over.
@@ -52,6 +54,24 @@ fn a_device_that_does_not_answer_is_lost_for_good() {
     std::mem::forget(device);
 }
 
+#[test]
+fn equal_commands_are_recorded_once_and_still_run() {
+    let Some(settings) = settings() else { return };
+    let mut gpu = Gpu::open(&settings).unwrap();
+    let [from, to] = [0; 2].map(|_| gpu.allocate(4, Place::Host, "a test").unwrap());
+    let mut arguments = [0; 32];
+    let addresses: [u32; 6] = bytemuck::cast([from.address, 0, to.address]);
+    // As `copy.comp` takes them, for one word.
+    arguments[..12].copy_from_slice(&[addresses, [1, 1, 0, 1, 0, 0]].concat());
+    let kernel = Kernel { shader: Shader::Copy, threads: 64, constants: [0; 10] };
+    let copy = Command { kernel, groups: [1; 3], arguments, order: Order::Submit, seconds: 0.0 };
+    for (byte, commands, recordings) in [(1, 1, 1), (2, 1, 1), (3, 2, 2), (4, 1, 2)] {
+        gpu.mapped(from).fill(byte);
+        gpu.execute(&vec![copy; commands]).unwrap();
+        assert_eq!((gpu.mapped(to)[3], gpu.recordings()), (byte, recordings));
+    }
+}
+
 /// Leaves out one shader's dispatches.
 struct Faulty(Gpu, Shader);
 
@@ -92,11 +112,14 @@ fn wrong_matrix_kernels_give_way_to_their_twins_and_other_faults_are_refused() {
         let opened = open_checked(&settings, Precision::Fast, |settings| {
             Ok(Box::new(Faulty(Gpu::open(settings)?, shader)))
         });
-        opened.map(|(device, cause)| (device.describe().ends_with("portable kernels"), cause.is_some()))
+        opened.map(|(device, warning)| {
+            [device.attends_in_halves(), device.describe().ends_with("matrices"), warning.is_none()]
+        })
     };
-    assert_eq!(with_faulty(Shader::Spin).unwrap(), (false, false));
-    for shader in [Shader::MultiplyTiles, Shader::AttendTiles] {
-        assert_eq!(with_faulty(shader).unwrap(), (true, true), "{shader:?}");
-    }
-    assert!(with_faulty(Shader::MultiplyRows).unwrap_err().to_string().contains("fails a check"));
+    assert_eq!(with_faulty(Shader::Spin).unwrap(), [true; 3]);
+    assert_eq!(with_faulty(Shader::AttendTiles).unwrap(), [false, true, false]);
+    assert_eq!(with_faulty(Shader::MultiplyTiles).unwrap(), [false; 3]);
+    assert!(
+        with_faulty(Shader::Delta).unwrap_err().to_string().contains("fails a check at start (delta rule")
+    );
 }

@@ -96,7 +96,7 @@ fn describe(adapter: &Adapter) -> io::Result<()> {
     for (name, Pool { total, used }) in [("VRAM", adapter.vram), ("GTT", adapter.gtt)] {
         field(name, format_args!("{}, of which {} is in use", size(total as usize), size(used as usize)))?;
     }
-    let memory = GpuMemory::new(adapter, available::for_gpu(adapter.gtt.used as usize));
+    let memory = GpuMemory::now(adapter);
     field("for a model", format_args!("{} ({})", size(memory.budget_bytes()), memory.source()))?;
     if let Some(setting) = memory.setting(1 << 30) {
         field("advice", format_args!("to load larger models, {setting}"))?;

@@ -80,9 +80,8 @@ fn check() {
     let code_of = |kernel| &compiled[kernels.binary_search(&kernel).unwrap()];
     let mut faults = Vec::new();
     for (kernel, code) in kernels.iter().zip(&compiled) {
-        let is_hot = products.iter().all(|product| product.kernel != *kernel || product.hot);
         let spills = ["Spilled VGPRs", "Spilled SGPRs", "Scratch size"].map(|name| code.statistics[name]);
-        if is_hot && spills != [0; 3] {
+        if spills != [0; 3] {
             faults.push(format!("{kernel:?} spills {spills:?}"));
         }
         let is_tiled = matches!(kernel.shader, Shader::MultiplyTiles | Shader::AttendTiles | Shader::Spin);

@@ -26,7 +26,7 @@ impl Planned {
     fn new(spec: ModelSpec, formats: [&str; 2], profile: Profile, options: Options) -> Self {
         let [experts, dense] = formats.map(|name| name.parse().unwrap());
         let blueprint = Blueprint::random(spec, RandomWeights { experts, dense }).unwrap();
-        let planner = Planner::new(profile, usize::MAX);
+        let planner = Planner::new(profile);
         let observer = planner.observer();
         let device = Box::new(Vulkan::new(Box::new(planner), Precision::Fast));
         let options = Options { workspace: WORKSPACE, wanted_rows: 8, ..options };

@@ -1,4 +1,4 @@
-//! Whole models on the Vulkan device that `VK_DRIVER_FILES` names, held to the CPU's tolerances.
+//! Whole models on the Vulkan device, held to the CPU's tolerances.
 
 use std::path::Path;
 use std::process::Command;
@@ -13,7 +13,7 @@ use crate::{ettin, folder_of, logits, program};
 const VULKAN: [&str; 2] = ["--device", "vulkan"];
 
 fn has_driver() -> bool {
-    outside("VK_DRIVER_FILES").is_some()
+    outside("ETTIN_TEST_VULKAN").is_some()
 }
 
 fn on_vulkan(model: &Path, tokens: &[u32], options: &[&str]) -> Vec<Vec<f32>> {
@@ -162,9 +162,12 @@ fn a_synthetic_model_runs_on_either_device_without_files() {
         let parameters = records[0]["model_n_params"].as_f64().unwrap();
         assert!((parameters / (2048.0 * (2.0 * 248_320.0 + 257.0 * 3.0 * 512.0)) - 1.0).abs() < 0.02);
     }
-    for (options, cause) in
-        [("glm --layers 46", "has only 45 layers"), ("gpt", "one of glm"), ("glm --weights Q9", "exl3-4")]
-    {
+    for (options, cause) in [
+        ("glm --layers 46", "has only 45 layers"),
+        ("glm --memory 8", "--layers and --weights make it smaller"),
+        ("gpt", "one of glm"),
+        ("glm --weights Q9", "exl3-4"),
+    ] {
         let log = log_of(program().args(["bench", "--synthetic"]).args(options.split(' ')));
         assert!(log.contains(cause) && log.lines().count() == 1, "{log}");
     }

@@ -1,4 +1,4 @@
-//! A real model, served from the Vulkan device that `VK_DRIVER_FILES` names.
+//! A real model, served from the Vulkan device.
 
 use ettin_testkit::{SmolLm2, outside};
 use serde_json::json;
@@ -7,7 +7,7 @@ use crate::harness::{CHAT, Server, serve, text_of};
 
 #[test]
 fn smollm2_answers_and_repeats_itself_from_its_cache() {
-    let (Some(_), Some(model)) = (outside("VK_DRIVER_FILES"), SmolLm2::M135.gguf("Q8_0")) else { return };
+    let (Some(_), Some(model)) = (outside("ETTIN_TEST_VULKAN"), SmolLm2::M135.gguf("Q8_0")) else { return };
     let server = Server::start(serve().args(["--device", "vulkan", "-m"]).arg(model));
     let messages = json!([{"role": "system", "content": "Answer briefly."}, {"role": "user", "content": "What is the capital of France?"}]);
     let ask =

@@ -24,6 +24,8 @@ const F32_TOLERANCE: f64 = 2e-5;
 pub struct Report {
     /// One line for each check that failed.
     pub failures: Vec<String>,
+    /// How many of those found only that the bits depend on the batch.
+    pub unrepeatable: usize,
     /// Each case's name and a hash of the device's results, to compare devices that must agree.
     pub fingerprints: Vec<(String, u64)>,
 }
@@ -95,7 +97,10 @@ impl Suite<'_> {
         }
         match case(self.device) {
             Ok(actual) if actual.iter().map(|v| v.to_bits()).eq(expected.iter().map(|v| v.to_bits())) => {}
-            Ok(_) => self.fail(name, "the bits depend on how the rows are batched"),
+            Ok(_) => {
+                self.report.unrepeatable += 1;
+                self.fail(name, "the bits depend on how the rows are batched");
+            }
             Err(error) => self.fail(name, error),
         }
     }
@@ -133,6 +138,6 @@ mod tests {
         suite.repeat("case", &[0.0], |_| Ok(vec![-0.0]));
         suite.compare("unwanted", 1, 0.0, |_| Ok(vec![f32::NAN]));
         suite.repeat("unwanted", &[0.0], |_| Ok(vec![1.0]));
-        assert_eq!(suite.report.failures.len(), 3);
+        assert_eq!((suite.report.failures.len(), suite.report.unrepeatable), (3, 1));
     }
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use ettin_ops::{
-    Attend, Batch, CacheShape, CacheType, DeviceError, Mask, PAGE_TOKENS, Phase, Precision,
-    RING_SPARE_TOKENS, Reach, Result, Run,
+    Attend, Batch, CacheShape, CacheType, DeviceError, Mask, PAGE_TOKENS, Phase, RING_SPARE_TOKENS, Reach,
+    Result, Run,
 };
 
 use super::PASS_BYTES;
@@ -40,7 +40,7 @@ struct Stretch {
     phase: Phase,
     /// Whether they are one run's, and so see parts of one list of keys.
     share_keys: bool,
-    /// The most blocks of keys that a tile of them reads, rounded up so that it seldom changes.
+    /// The most blocks of keys that a tile of them reads.
     blocks: usize,
 }
 
@@ -56,7 +56,7 @@ fn page_bytes(shape: CacheShape) -> usize {
 }
 
 impl Cache {
-    pub fn new(queue: &mut Queue, shape: CacheShape, precision: Precision) -> Result<Self> {
+    pub fn new(queue: &mut Queue, shape: CacheShape, may_tile: bool) -> Result<Self> {
         if shape.value_width() > MAX_VALUE_WIDTH {
             let cause =
                 format!("the GPU takes value heads of up to {MAX_VALUE_WIDTH} channels; use --device cpu");
@@ -71,7 +71,7 @@ impl Cache {
         // Whoever asks for a cache in f32 does not want it rounded.
         let is_narrow =
             [shape.key].into_iter().chain(shape.value).all(|entry| entry.element != CacheType::F32);
-        let tiled = is_narrow && precision == Precision::Fast && queue.profile().matrix_tile.is_some();
+        let tiled = is_narrow && may_tile;
         Ok(Self { shape, storage, tiled })
     }
 
@@ -105,6 +105,8 @@ impl Cache {
             let keys = match (op.mask, self.shape.reach.window()) {
                 (Mask::Selected { groups, group_len }, _) => (on.width(groups) + 1) * group_len,
                 (_, Some(window)) => window + BLOCK_KEYS - 1,
+                _ if share_keys(&runs[0]) => runs[0].end_len(),
+                // So that a generated row's commands seldom change.
                 _ => runs.iter().map(Run::end_len).max().unwrap_or(0).next_power_of_two(),
             };
             let stretch = Stretch {
@@ -210,7 +212,8 @@ impl Cache {
                 queries = encoded;
             }
             let (units, unit_rows) = if stretch.share_keys { (1, rows.len()) } else { (rows.len(), 1) };
-            let tiles = (unit_rows * sharing).div_ceil(height);
+            // Such tiles start at fixed positions, so the first may be short.
+            let tiles = (unit_rows * sharing).div_ceil(height) + usize::from(stretch.share_keys);
             let dispatch =
                 Dispatch::new(self.kernel(shader, threads, height), [tiles * splits.max(1), units, heads]);
             let dispatch = (self.arguments(on, dispatch, temporary, Dispatch::read))

@@ -4,7 +4,7 @@ mod attend;
 mod index;
 mod pages;
 
-use ettin_ops::{Attend, Batch, CacheShape, Index, IndexShape, Precision, Result};
+use ettin_ops::{Attend, Batch, CacheShape, Index, IndexShape, Result};
 
 use self::attend::Cache;
 use self::index::Indexer;
@@ -16,8 +16,10 @@ use crate::resources::Resources;
 pub const PASS_BYTES: usize = 64 << 20;
 
 /// Every cache of a device, and working memory that they share.
+#[derive(Default)]
 pub struct Caches {
-    precision: Precision,
+    /// Whether new caches may be read through cooperative matrices.
+    pub tiled: bool,
     caches: Vec<Cache>,
     indexers: Vec<Indexer>,
     /// What lasts for a whole operation.
@@ -26,13 +28,8 @@ pub struct Caches {
 }
 
 impl Caches {
-    pub fn new(precision: Precision) -> Self {
-        let (caches, indexers, batch_memory, pass_memory) = Default::default();
-        Self { precision, caches, indexers, batch_memory, pass_memory }
-    }
-
     pub fn alloc_cache(&mut self, queue: &mut Queue, shape: CacheShape) -> Result<()> {
-        self.caches.push(Cache::new(queue, shape, self.precision)?);
+        self.caches.push(Cache::new(queue, shape, self.tiled)?);
         Ok(())
     }
 

@@ -46,6 +46,8 @@ pub struct Adapter {
     pub vram: Pool,
     /// The machine's memory that the kernel lets the GPU use.
     pub gtt: Pool,
+    /// Whether the kernel's amdgpu gave those figures, so that `ttm.pages_limit` sets the second.
+    pub is_amdgpu: bool,
     /// What it lacks, if it cannot run the kernels.
     pub missing: Option<String>,
 }
@@ -103,8 +105,8 @@ fn describe(instance: &Instance, physical: vk::PhysicalDevice, missing: Option<S
     };
     let address =
         format!("{:04x}:{:02x}:{:02x}.{:x}", bus.pci_domain, bus.pci_bus, bus.pci_device, bus.pci_function);
-    let [vram, gtt] = amdgpu_pools(&PathBuf::from("/sys/bus/pci/devices").join(address))
-        .unwrap_or_else(|| heap_pools(instance, physical, kind));
+    let kernel_pools = amdgpu_pools(&PathBuf::from("/sys/bus/pci/devices").join(address));
+    let [vram, gtt] = kernel_pools.unwrap_or_else(|| heap_pools(instance, physical, kind));
     let text = |name: std::result::Result<&std::ffi::CStr, _>| {
         name.unwrap_or_default().to_string_lossy().into_owned()
     };
@@ -121,6 +123,7 @@ fn describe(instance: &Instance, physical: vk::PhysicalDevice, missing: Option<S
         ),
         vram,
         gtt,
+        is_amdgpu: kernel_pools.is_some(),
         missing,
     }
 }
@@ -150,9 +153,13 @@ fn heap_pools(instance: &Instance, physical: vk::PhysicalDevice, kind: Kind) -> 
     let (memory, mut vram, mut gtt) = (all.memory_properties, Pool::default(), Pool::default());
     for (heap, left) in memory.memory_heaps_as_slice().iter().zip(budget.heap_budget) {
         let own = kind == Kind::Discrete && heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL);
-        let pool = if own { &mut vram } else { &mut gtt };
-        pool.total += heap.size;
-        pool.used += if own && has_budget { heap.size.saturating_sub(left) } else { 0 };
+        if !own {
+            gtt.total += heap.size;
+        } else if heap.size > vram.total {
+            // A smaller one is a window on the same memory.
+            vram =
+                Pool { total: heap.size, used: if has_budget { heap.size.saturating_sub(left) } else { 0 } };
+        }
     }
     [vram, gtt]
 }
@@ -162,7 +169,7 @@ mod tests {
     use super::*;
 
     fn adapter(kind: Kind, total: u64, missing: Option<&str>) -> Adapter {
-        let (name, driver, api, gtt) = Default::default();
+        let (name, driver, api, gtt, is_amdgpu) = Default::default();
         Adapter {
             name,
             kind,
@@ -170,6 +177,7 @@ mod tests {
             api,
             vram: Pool { total, used: 0 },
             gtt,
+            is_amdgpu,
             missing: missing.map(Into::into),
         }
     }

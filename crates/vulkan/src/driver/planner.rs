@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ettin_ops::{DeviceError, Result};
+use ettin_ops::Result;
 
 use super::allocations::{ALIGNMENT, usable};
 use super::{Driver, Place, Profile, UPLOAD_BYTES};
@@ -20,8 +20,6 @@ pub struct Tally {
     pub bytes: usize,
     /// The most that `bytes` has been.
     pub peak_bytes: usize,
-    /// The part of `bytes` in [`Place::Host`].
-    pub host_bytes: usize,
     /// Every kernel that was dispatched.
     pub kernels: BTreeSet<Kernel>,
     /// The most workgroups of any dispatch on each axis.
@@ -56,7 +54,6 @@ impl Observer {
 /// Gives out addresses with no memory behind them, reads no weights and computes nothing.
 pub struct Planner {
     profile: Profile,
-    budget: usize,
     observer: Observer,
     next_address: u64,
     /// The contents of each host allocation, by address.
@@ -78,14 +75,14 @@ impl Profile {
 
 impl Default for Planner {
     fn default() -> Self {
-        Self::new(Profile::gfx1151(), usize::MAX)
+        Self::new(Profile::gfx1151())
     }
 }
 
 impl Planner {
-    /// A GPU that runs out of memory after `budget` bytes.
-    pub fn new(profile: Profile, budget: usize) -> Self {
-        Self { profile, budget, observer: Observer::default(), next_address: 1 << 47, host: BTreeMap::new() }
+    /// A GPU with endless memory.
+    pub fn new(profile: Profile) -> Self {
+        Self { profile, observer: Observer::default(), next_address: 1 << 47, host: BTreeMap::new() }
     }
 
     /// A view of its tally.
@@ -102,9 +99,6 @@ impl Driver for Planner {
     fn allocate(&mut self, bytes: usize, place: Place, what: &'static str) -> Result<Region> {
         self.profile.admit(bytes, what)?;
         let mut tally = self.observer.lock();
-        if bytes > self.budget - tally.bytes {
-            return Err(DeviceError::OutOfMemory { what, bytes });
-        }
         tally.allocations += 1;
         tally.bytes += bytes;
         tally.peak_bytes = tally.peak_bytes.max(tally.bytes);
@@ -112,7 +106,6 @@ impl Driver for Planner {
         let region = Region { address: self.next_address, len: bytes };
         self.next_address = (region.end() + 1).next_multiple_of(ALIGNMENT as u64);
         if place == Place::Host {
-            tally.host_bytes += bytes;
             self.host.insert(region.address, vec![0; bytes.div_ceil(size_of::<u64>())]);
         }
         Ok(region)
@@ -122,7 +115,7 @@ impl Driver for Planner {
         let mut tally = self.observer.lock();
         tally.allocations -= 1;
         tally.bytes -= allocation.len;
-        tally.host_bytes -= self.host.remove(&allocation.address).map_or(0, |_| allocation.len);
+        self.host.remove(&allocation.address);
     }
 
     fn mapped(&mut self, region: Region) -> &mut [u8] {

@@ -127,7 +127,10 @@ pub fn run(args: Args) -> Result<()> {
         let snapshots = usize::from(tests.iter().any(|test| test.n_depth > 0));
         let defaults = Options { context_len: longest, snapshots, ..Options::default() };
         let options = args.compute.memory.over(defaults, blueprint.spec());
-        let options = guard.fit(&blueprint, options).with_context(|| name.clone())?;
+        let options = guard
+            .fit(&blueprint, options)
+            .map_err(|error| args.synthetic.advise(error))
+            .with_context(|| name.clone())?;
         let plan = blueprint.plan(&options)?;
         ensure!(
             Some(plan.context_len) >= longest,

@@ -1,6 +1,6 @@
 //! `ettin bench --synthetic`: a target model with random weights, and no download.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use ettin_formats::RandomFormat;
 use ettin_model::{Blueprint, RandomWeights, TARGET_MODELS, TargetModel};
 
@@ -31,6 +31,15 @@ fn target(name: &str) -> Result<TargetModel, String> {
 }
 
 impl SyntheticArgs {
+    /// Adds to a refusal for want of memory what a model without files can do about it.
+    pub fn advise(&self, refusal: anyhow::Error) -> anyhow::Error {
+        if self.synthetic.is_some() {
+            anyhow!("{refusal}; --layers and --weights make it smaller")
+        } else {
+            refusal
+        }
+    }
+
     /// The model and its name, if one was asked for.
     pub fn blueprint(&self) -> Result<Option<(String, Blueprint<'static>)>> {
         let Some(target) = self.synthetic else { return Ok(None) };

@@ -1,4 +1,4 @@
-//! The conformance suite on the driver that `VK_DRIVER_FILES` names, under validation.
+//! The conformance suite on a Vulkan driver, under validation.
 //!
 //! `ETTIN_TEST_CASES` keeps the cases whose names contain one of its parts, which `|` separates.
 
@@ -8,7 +8,7 @@ use ettin_testkit::outside;
 use ettin_vulkan::{Gpu, Matrices, Settings, Vulkan};
 
 fn conforms(matrices: Matrices, precision: Precision, usual: impl Fn(&str) -> bool) {
-    if outside("VK_DRIVER_FILES").is_none() {
+    if outside("ETTIN_TEST_VULKAN").is_none() {
         return;
     }
     let gpu = Gpu::open(&Settings { matrices, validate: true, ..Settings::default() }).unwrap();
@@ -41,5 +41,9 @@ fn exact_arithmetic_conforms() {
 /// Only a few cases, since lavapipe is slow to compile these.
 #[test]
 fn tiles_of_sixteen_conform() {
-    conforms(Matrices::Sixteen, Precision::Fast, |name| name.starts_with("Q4_K, Prefill"));
+    conforms(Matrices::Sixteen, Precision::Fast, |name| {
+        ["Q4_K, Prefill", "EXL3 4 mul1, Prefill", "attend Earlier, 1 x 8"]
+            .iter()
+            .any(|case| name.starts_with(case))
+    });
 }
