@@ -21,6 +21,12 @@ shared float partial[THREADS];
 
 uint grid(uint index) { return shared_codebook[index]; }
 
+// By its bits, since a compiler may cancel a conversion to f16 against one back.
+float as_half(float value) {
+    uint word = floatBitsToUint(value);
+    return uintBitsToFloat(word + 0xFFFu + bits(word, 13, 1) & ~0x1FFFu);
+}
+
 uint starts[ROWS];
 // Without contraction, a row's bits do not depend on `ROWS`.
 float sums[ROWS];

@@ -21,6 +21,8 @@ shared uvec4 staged[(THREADS + HEIGHT) * PITCH];
 // Shared memory has no room for a codebook, and the matrices hide the loads.
 uint grid(uint index) { return codebook.at[index]; }
 
+float as_half(float value) { return value; }
+
 #define MATRIX(type, use) coopmat<type, gl_ScopeSubgroup, TILE, TILE, use>
 
 uint pack_pair(vec2 pair) { return packFloat2x16(f16vec2(pair)); }

@@ -64,7 +64,7 @@ vec4[8] decode_floats(uint group) {
     if (TRELLIS) {
         [[unroll]] for (uint part = 0; part < 2; part++) {
             uint hashed[16] = hashes(part);
-            [[unroll]] for (uint at = 0; at < 16; at++) weights[4 * part + at / 4][at % 4] = float(trellis_weight(hashed[at]));
+            [[unroll]] for (uint at = 0; at < 16; at++) weights[4 * part + at / 4][at % 4] = trellis_weight(hashed[at]);
         }
     } else if (FORMAT == F32) {
         [[unroll]] for (uint index = 0; index < 8; index++) weights[index] = uintBitsToFloat(quad_at(16 * index));

@@ -40,8 +40,11 @@ uint[16] hashes(uint part) {
     return results;
 }
 
-float16_t trellis_weight(uint hashed) {
-    if (FORMAT == MUL1) return float16_t(fma(float(dotPacked4x8EXT(hashed, 0x01010101u)), MUL1_STEP, MUL1_ZERO));
+// A number in the normal range of f16, rounded to that, unless the kernel does so later.
+float as_half(float value);
+
+float trellis_weight(uint hashed) {
+    if (FORMAT == MUL1) return as_half(fma(float(dotPacked4x8EXT(hashed, 0x01010101u)), MUL1_STEP, MUL1_ZERO));
     f16vec2 halves = unpackFloat2x16(hashed & 0x8FFF8FFFu ^ 0x3B603B60u);
-    return halves.x + halves.y;
+    return float(halves.x + halves.y);
 }

@@ -85,7 +85,7 @@ fn older_glm_keys(file: &Checkpoint) -> Vec<(String, Value)> {
         "glm5next.attention.indexer.kpool" => Some(("glm5next.attention.indexer.block_size".into(), value)),
         "glm5next.kda.head_dim" => Some(("glm5next.ssm.state_size".into(), value)),
         "glm5next.attention.head_count_kv" => Some(("glm5next.attention.head_count_kv".into(), 1u32.into())),
-        "glm5next.attention.indexer.kpool_select_tail" | "glm5next.kda.gate_lower_bound" => None,
+        "glm5next.attention.indexer.kpool_select_tail" => None,
         renamed => Some((renamed.to_owned(), value)),
     };
     let keys: Vec<_> = keys(file).into_iter().filter_map(respell).collect();

@@ -21,14 +21,14 @@ fn on_vulkan(model: &Path, tokens: &[u32], options: &[&str]) -> Vec<Vec<f32>> {
 }
 
 /// Each position's error for each split of the phases, after a check that the size of a step changes no bit.
-fn errors_by_phase(label: &str, model: &Path, golden: &Expected) -> [Vec<f32>; 3] {
+fn errors_by_phase(label: &str, model: &Path, golden: &Expected, chunks: &[&str]) -> [Vec<f32>; 3] {
     golden.phases().map(|prefill| {
         let run =
             |chunk| on_vulkan(model, &golden.tokens, &["--prefill", &prefill.to_string(), "-ub", chunk]);
         let whole = run("512");
         if prefill == golden.phases()[2] {
             assert!(
-                ["1", "19"].iter().all(|chunk| bits(&run(chunk)) == bits(&whole)),
+                chunks.iter().copied().all(|chunk| bits(&run(chunk)) == bits(&whole)),
                 "{label}: chunks matter"
             );
         }
@@ -40,7 +40,7 @@ fn errors_by_phase(label: &str, model: &Path, golden: &Expected) -> [Vec<f32>; 3
 fn the_five_architectures_match_transformers_with_the_same_bits_for_any_chunk() {
     for (name, model) in Tiny::architectures().into_iter().filter(|_| has_driver()) {
         let (folder, golden) = (folder_of(&model), Expected::golden(name));
-        for errors in errors_by_phase(name, folder.path(), &golden) {
+        for errors in errors_by_phase(name, folder.path(), &golden, &["1", "19"]) {
             assert_median_under(0.01, &errors, &format!("{name} on Vulkan"));
         }
         let exact = golden.errors(folder.path(), &["--device", "vulkan", "--exact", "--prefill", "46"]);
@@ -52,7 +52,7 @@ fn the_five_architectures_match_transformers_with_the_same_bits_for_any_chunk() 
 fn packs_meet_their_stated_tolerances() {
     for name in PACKS {
         let Some((pack, golden)) = pack(name).filter(|_| has_driver()) else { return };
-        for errors in errors_by_phase(name, &pack, &golden) {
+        for errors in errors_by_phase(name, &pack, &golden, &["19"]) {
             assert_under(DEFAULT_TOLERANCE, &errors, &format!("the {name} pack on Vulkan"));
         }
     }

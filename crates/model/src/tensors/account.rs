@@ -84,16 +84,16 @@ impl Tensors<'_> {
             let tensors = self.checkpoint.tensors().iter().zip(&self.taken);
             tensors.filter(move |(_, taken)| **taken == wanted).map(|(tensor, _)| tensor)
         };
-        // A file that merely lies in the folder, such as saved logits or another engine's recoded copy of some
-        // weights, is no part of the model.
+        // A file that merely lies in the folder, such as saved logits, is no part of the model.
         let model_files =
             LazyCell::new(|| marked(true).map(|tensor| tensor.file.as_os_str()).collect::<HashSet<_>>());
         let matters = |Tensor { name, file, .. }: &Tensor| {
             // The spec has read the first, and old checkpoints store the second, which it computes.
             let is_rope = (is_gguf && name == names::ROPE_FACTORS) || name.ends_with(".rotary_emb.inv_freq");
-            let is_shard = file.file_name().is_some_and(|file| file.as_encoded_bytes().starts_with(b"model"))
-                && (name.contains("model.") || name.starts_with("lm_head."));
-            !is_rope && (is_gguf || is_shard || model_files.contains(file.as_os_str()))
+            // kyojin keeps coarser copies of some weights in such a file.
+            let is_sidecar = file.as_os_str().as_encoded_bytes().ends_with(b"_sidecar.safetensors");
+            let is_named = !is_sidecar && (name.contains("model.") || name.starts_with("lm_head."));
+            !is_rope && (is_gguf || is_named || model_files.contains(file.as_os_str()))
         };
         match marked(false).find(|tensor| matters(tensor)) {
             Some(tensor) => {
