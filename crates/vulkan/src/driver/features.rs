@@ -96,12 +96,7 @@ impl Support {
             && v13.max_compute_workgroup_subgroups.saturating_mul(subgroup) >= WORKGROUP_THREADS;
         let operations = {
             use vk::SubgroupFeatureFlags as Flags;
-            Flags::VOTE
-                | Flags::ARITHMETIC
-                | Flags::BALLOT
-                | Flags::SHUFFLE
-                | Flags::SHUFFLE_RELATIVE
-                | Flags::CLUSTERED
+            Flags::ARITHMETIC | Flags::BALLOT | Flags::SHUFFLE
         };
         // A queue without graphics does not wait behind the desktop.
         let computing =
