@@ -41,21 +41,6 @@ fn mlp(width: usize, gating: Gating) -> MlpSpec {
     MlpSpec { width, bias: false, gating }
 }
 
-fn experts(count: usize, chosen: usize, width: usize, scoring: Scoring) -> ExpertsSpec {
-    ExpertsSpec {
-        count,
-        chosen,
-        width,
-        gating: Gating::Silu,
-        scoring,
-        choice_bias: scoring == Scoring::Sigmoid,
-        normalise: true,
-        scale: 1.0,
-        shared: None,
-        shared_gate: false,
-    }
-}
-
 fn indexer(heads: usize) -> IndexerSpec {
     IndexerSpec { heads, head_width: 128, group_len: 4, budget: 2048 }
 }
@@ -114,7 +99,7 @@ fn glm() -> ModelSpec {
         gating,
         scale: 2.5,
         shared: Some(mlp(2048, gating)),
-        ..experts(288, 8, 2048, Scoring::Sigmoid)
+        ..ExpertsSpec::routed(288, 8, 2048, Scoring::Sigmoid)
     };
     let layer = |index: usize| LayerSpec {
         mixer: if index % 4 == 3 { MixerSpec::Latent(latent) } else { MixerSpec::Delta(kda) },
@@ -145,7 +130,7 @@ fn mimo() -> ModelSpec {
         mixer: MixerSpec::Attention(if index == 0 || index % 6 == 5 { full } else { windowed }),
         feed_forward: match index {
             0 => FeedForwardSpec::Dense(mlp(16384, Gating::Silu)),
-            _ => FeedForwardSpec::Experts(experts(256, 8, 2048, Scoring::Sigmoid)),
+            _ => FeedForwardSpec::Experts(ExpertsSpec::routed(256, 8, 2048, Scoring::Sigmoid)),
         },
     };
     ModelSpec {
@@ -173,7 +158,7 @@ fn qwen_experts(count: usize, chosen: usize, width: usize) -> FeedForwardSpec {
     FeedForwardSpec::Experts(ExpertsSpec {
         shared,
         shared_gate: true,
-        ..experts(count, chosen, width, Scoring::Softmax)
+        ..ExpertsSpec::routed(count, chosen, width, Scoring::Softmax)
     })
 }
 

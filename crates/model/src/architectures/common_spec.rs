@@ -144,18 +144,7 @@ pub(super) fn experts_of_gguf(keys: &Settings, scoring: Scoring) -> Result<Exper
 
 fn experts(settings: &Settings, [count, chosen, width]: [&str; 3], scoring: Scoring) -> Result<ExpertsSpec> {
     let count = settings.size(count, MAX_EXPERTS)?;
-    Ok(ExpertsSpec {
-        count,
-        chosen: settings.size(chosen, count)?,
-        width: settings.size(width, MAX_WIDTH)?,
-        gating: Gating::Silu,
-        scoring,
-        choice_bias: scoring == Scoring::Sigmoid,
-        normalise: true,
-        scale: 1.0,
-        shared: None,
-        shared_gate: false,
-    })
+    Ok(ExpertsSpec::routed(count, settings.size(chosen, count)?, settings.size(width, MAX_WIDTH)?, scoring))
 }
 
 /// An indexer of groups of `group_len`, from the keys of its heads, their width and its budget.

@@ -175,3 +175,21 @@ pub struct ExpertsSpec {
     /// Whether that has a gate.
     pub shared_gate: bool,
 }
+
+impl ExpertsSpec {
+    /// SwiGLU experts whose weights sum to 1, with no shared one.
+    pub(crate) fn routed(count: usize, chosen: usize, width: usize, scoring: Scoring) -> Self {
+        Self {
+            count,
+            chosen,
+            width,
+            gating: Gating::Silu,
+            scoring,
+            choice_bias: scoring == Scoring::Sigmoid,
+            normalise: true,
+            scale: 1.0,
+            shared: None,
+            shared_gate: false,
+        }
+    }
+}
