@@ -3,10 +3,8 @@
 // Flash attention through cooperative matrices. Keys and values pass through shared memory as halves, a slab of
 // channels at a time, whatever their type and wherever their pages are.
 
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-
 #include "common.glsl"
+#include "matrices.glsl"
 #include "attention.glsl"
 
 const uint KEY_SLAB = 64, VALUE_SLAB = 128, VALUE_SLABS = (VALUE_WIDTH + VALUE_SLAB - 1) / VALUE_SLAB;
@@ -27,11 +25,6 @@ const uint VALUE_TILES = (DOWN + VALUE_STEP - 1) / VALUE_STEP;
 shared uvec4 staged[VALUE_SLAB * PITCH];
 shared uvec4 weights[HEIGHT * PITCH];
 shared float factors[HEIGHT];
-
-#define MATRIX(type, use) coopmat<type, gl_ScopeSubgroup, TILE, TILE, use>
-#define SUMS MATRIX(float, gl_MatrixUseAccumulator)
-#define BY_ROW gl_CooperativeMatrixLayoutRowMajor
-#define BY_COLUMN gl_CooperativeMatrixLayoutColumnMajor
 
 // The first query of a subgroup's tile. Where there are more subgroups than tiles, some repeat the last.
 uint key_tile(uint tile) { return min(gl_SubgroupID / KEY_STRIPS + tile * KEY_STEP, DOWN - 1) * TILE; }

@@ -3,10 +3,8 @@
 // Up to 128 rows times compressed weights, through cooperative matrices. Each thread decodes one output's
 // weights into shared memory, 32 at a time, and each subgroup multiplies those of its own threads.
 
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-
 #include "common.glsl"
+#include "matrices.glsl"
 #include "product.glsl"
 
 const uint HEIGHT = 128;
@@ -23,8 +21,6 @@ uint grid(uint index) { return codebook.at[index]; }
 
 float as_half(float value) { return value; }
 
-#define MATRIX(type, use) coopmat<type, gl_ScopeSubgroup, TILE, TILE, use>
-
 uint pack_pair(vec2 pair) { return packFloat2x16(f16vec2(pair)); }
 
 void main() {
@@ -36,8 +32,8 @@ void main() {
     // Two threads fetch each row.
     uint source = encoded_row(THREAD / 2) + THREAD % 2 * 2;
 
-    MATRIX(float, gl_MatrixUseAccumulator) sums[DOWN][ACROSS];
-    EACH(down, DOWN) EACH(across, ACROSS) sums[down][across] = MATRIX(float, gl_MatrixUseAccumulator)(0.0);
+    SUMS sums[DOWN][ACROSS];
+    EACH(down, DOWN) EACH(across, ACROSS) sums[down][across] = SUMS(0.0);
 
     [[dont_unroll]] for (uint group = 0; group < groups; group++) {
         uvec4 values[2] = { encoded.at[source + 4 * group], encoded.at[source + 4 * group + 1] }, halves[4];
@@ -52,13 +48,13 @@ void main() {
         [[dont_unroll]] for (uint quad = 0; quad < 4 && used_rows > 0; quad += TILE / 8) {
             MATRIX(float16_t, gl_MatrixUseB) columns[ACROSS];
             EACH(across, ACROSS) {
-                coopMatLoad(columns[across], staged, (own_outputs + across * TILE) * PITCH + quad, PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+                coopMatLoad(columns[across], staged, (own_outputs + across * TILE) * PITCH + quad, PITCH, BY_COLUMN);
             }
             // An expert has few rows, so whole quarters of the tile are left out.
             EACH(quarter, 4) if (quarter * HEIGHT / 4 < used_rows) EACH(part, DOWN / 4) {
                 uint down = quarter * DOWN / 4 + part;
                 MATRIX(float16_t, gl_MatrixUseA) lines;
-                coopMatLoad(lines, staged, ACTIVATIONS + down * TILE * PITCH + quad, PITCH, gl_CooperativeMatrixLayoutRowMajor);
+                coopMatLoad(lines, staged, ACTIVATIONS + down * TILE * PITCH + quad, PITCH, BY_ROW);
                 EACH(across, ACROSS) sums[down][across] = coopMatMulAdd(lines, columns[across], sums[down][across]);
             }
         }
@@ -68,7 +64,7 @@ void main() {
     [[dont_unroll]] for (uint first = 0; first < row_count; first += TILE) {
         barrier();
         EACH(down, DOWN) if (down * TILE == first && used_rows > 0) EACH(across, ACROSS) {
-            coopMatStore(sums[down][across], staged, (own_outputs + across * TILE) / 4, ROW_QUADS, gl_CooperativeMatrixLayoutRowMajor);
+            coopMatStore(sums[down][across], staged, (own_outputs + across * TILE) / 4, ROW_QUADS, BY_ROW);
         }
         barrier();
         [[dont_unroll]] for (uint pass = 0; pass < TILE / 4; pass++) {

@@ -56,7 +56,8 @@ pub fn copy(from: Region, to: Region) -> Dispatch {
 /// The host looks up a step's rows, so that the table takes no device memory.
 pub fn embed(on: &mut Resources, batch: &Batch, table: &Matrix, output: Buffer) -> Result<()> {
     on.queue.send(on.rows(output), |out: &mut [f32]| {
-        // Every read starts before any is awaited, so that the disk can serve them together.
+        // Every read starts before any is awaited, so that the disk can serve them together. The first row is
+        // awaited at once, which spares a lone generated one the call.
         for row in batch.rows().iter().skip(1) {
             if let Input::Token(token) = row.input {
                 table.slice_rows(token as usize..token as usize + 1).iter().for_each(Matrix::prefetch);

@@ -5,7 +5,7 @@ use ettin_ops::{DeviceError, Precision, Result};
 
 use crate::{Driver, Matrices, Settings, Vulkan};
 
-/// The starts of the names of some quick cases, which between them reach each kernel that shares work among lanes.
+/// The starts of the names of some quick cases, for products, experts, the delta rule, attention and the indexer.
 const CASES: [&str; 6] = [
     "Q4_K, ",
     "EXL3 4 mul1, ",
