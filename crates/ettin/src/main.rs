@@ -1,50 +1,5 @@
-//! The `ettin` command line.
+//! The `ettin` program.
 
-mod access;
-mod args;
-mod available;
-mod caching;
-mod commands;
-mod devices;
-mod drafting;
-mod generation;
-mod gpu_memory;
-mod images;
-mod load;
-mod memory;
-mod report;
-mod sampling;
-mod spelling;
-
-use std::process::ExitCode;
-
-use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
-
-/// Runs language models from GGUF, EXL3 and safetensors.
-#[derive(Parser)]
-#[command(name = "ettin", version, args_override_self = true)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-}
-
-fn main() -> ExitCode {
-    let words = spelling::respell(&Cli::command(), std::env::args_os());
-    let result = match Cli::try_parse_from(&words) {
-        Ok(cli) => cli.command.run(&words[2..]),
-        Err(error)
-            if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
-        {
-            error.exit()
-        }
-        Err(error) => Err(spelling::usage_error(&error)),
-    };
-    match result {
-        Err(error) if !report::is_closed_pipe(&error) => {
-            report::error(&error);
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
+fn main() -> std::process::ExitCode {
+    ettin::cli::main()
 }

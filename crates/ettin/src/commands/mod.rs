@@ -2,11 +2,14 @@
 
 mod bench;
 mod doctor;
+mod eval;
 mod fit;
 mod inspect;
 mod logits;
+mod quantize;
 mod run;
 mod serve;
+mod splice;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -17,6 +20,12 @@ pub enum Command {
     Run(run::Args),
     /// Say which formats of a model fit and how fast they would run, before a download
     Fit(Box<fit::Args>),
+    /// Make an EXL3 pack from a checkpoint
+    Quantize(quantize::Args),
+    /// Make a pack from layers of others
+    Splice(splice::Args),
+    /// Measure perplexity and divergence from a base model, by llama-perplexity's method
+    Eval(eval::Args),
     /// Measure prefill and decode speed, by llama-bench's method
     Bench(bench::Args),
     /// Write the logits of some token ids as safetensors
@@ -34,6 +43,9 @@ impl Command {
             Self::Serve(args) => serve::run(*args, words),
             Self::Run(args) => run::run(args),
             Self::Fit(args) => fit::run(*args),
+            Self::Quantize(args) => quantize::run(args),
+            Self::Splice(args) => splice::run(args),
+            Self::Eval(args) => eval::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Logits(args) => logits::run(args),
             Self::Inspect(args) => inspect::run(args),

@@ -1,0 +1,1 @@
+//! Measures what a model loses against its base. Internal to ettin.

@@ -1,0 +1,1 @@
+//! Makes and mixes EXL3 packs. Internal to ettin.

@@ -1,0 +1,1 @@
+//! One model across several processes. Internal to ettin.
