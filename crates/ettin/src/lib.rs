@@ -7,6 +7,8 @@ mod caching;
 #[doc(hidden)]
 pub mod cli;
 mod commands;
+#[allow(dead_code)]
+mod corpus;
 mod devices;
 mod drafting;
 mod generation;
