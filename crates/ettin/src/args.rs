@@ -34,13 +34,20 @@ pub fn thread_count() -> RangedU64ValueParser<usize> {
     between(1, ettin_cpu::MAX_THREADS)
 }
 
-/// Reads a file that an option names, less any byte order mark.
+/// Reads a file that an option names, less any byte order mark, and with each CRLF as a newline.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_string(&mut text));
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes));
     let len = read.with_context(|| format!("{}: cannot be read", path.display()))?;
     ensure!(len as u64 <= MAX_TEXT_BYTES, "{}: is over the limit of 4 MiB", path.display());
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let text = String::from_utf8(bytes).ok();
+    let text = text.with_context(|| format!("{}: is not UTF-8; save it in that encoding", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// A path that no shell has expanded, with a leading `~/` as the home folder.
+pub fn under_home(path: &str) -> PathBuf {
+    path.strip_prefix("~/").zip(std::env::home_dir()).map_or(path.into(), |(rest, home)| home.join(rest))
 }
 
 /// Which model.

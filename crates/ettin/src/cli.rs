@@ -10,13 +10,14 @@ use crate::{commands, report, spelling};
 /// Runs language models from GGUF, EXL3 and safetensors.
 #[derive(Parser)]
 #[command(name = "ettin", version, args_override_self = true)]
-struct Cli {
+pub(crate) struct Cli {
     #[command(subcommand)]
     command: commands::Command,
 }
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
+    report::use_stderr();
     let words = spelling::respell(&Cli::command(), std::env::args_os());
     let result = match Cli::try_parse_from(&words) {
         Ok(cli) => cli.command.run(&words[2..]),

@@ -52,7 +52,7 @@ impl SpecType {
     }
 }
 
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Drafts (they change the speed, and never the reply)")]
 pub struct DraftArgs {
     /// The most drafts in a step, of any kind; 0 turns drafting off [default: 15]
@@ -127,7 +127,7 @@ impl DraftArgs {
             ..Default::default()
         };
         let fetched =
-            self.hf_repo_draft.as_ref().map(|repo| ettin_hub::resolve(&request(repo))).transpose()?;
+            self.hf_repo_draft.as_ref().map(|repo| crate::download::resolve(&request(repo))).transpose()?;
         let mut found = Vec::new();
         if let Some(path) = fetched.as_ref().or(self.model_draft.as_ref()) {
             let files = open(path)?;

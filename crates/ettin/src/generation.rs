@@ -84,9 +84,8 @@ impl ReplyArgs {
             variables: self.chat_template_kwargs.clone().unwrap_or_default(),
             max_tokens: Some(self.n_predict),
         };
-        // Jinja reads any line ending as a newline.
         let template = self.chat_template_file.as_deref().map(crate::args::read_text).transpose()?;
-        Ok(Replies { defaults, template: template.map(|text| text.replace("\r\n", "\n")) })
+        Ok(Replies { defaults, template })
     }
 }
 

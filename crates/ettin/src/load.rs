@@ -32,7 +32,7 @@ impl ModelArgs {
 
     /// The GGUF of its repository that has `word` in its name, downloaded if need be.
     pub fn companion(&self, word: &'static str) -> Result<Option<PathBuf>> {
-        match ettin_hub::resolve(&ettin_hub::Request { companion: Some(word), ..self.hub_request() }) {
+        match crate::download::resolve(&ettin_hub::Request { companion: Some(word), ..self.hub_request() }) {
             Err(ettin_hub::Error::NoFile { .. } | ettin_hub::Error::NotCached { .. }) => Ok(None),
             found => Ok(Some(found?)),
         }
@@ -54,7 +54,7 @@ impl ModelArgs {
     /// Downloads the model if need be, and reads its headers.
     pub fn open(&self) -> Result<Checkpoint> {
         self.check_exists()?;
-        let path = self.model.clone().map_or_else(|| ettin_hub::resolve(&self.hub_request()), Ok)?;
+        let path = self.model.clone().map_or_else(|| crate::download::resolve(&self.hub_request()), Ok)?;
         let checkpoint = Checkpoint::open(path)?;
         let overlays = checkpoint.overlays();
         let files: BTreeSet<_> = overlays.iter().filter_map(|overlay| overlay.file.file_name()).collect();

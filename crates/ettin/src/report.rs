@@ -1,13 +1,30 @@
-//! Lines for the user on standard error.
+//! Lines for the user.
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ettin_vulkan::Ceilings;
 
+static USES_STDERR: AtomicBool = AtomicBool::new(false);
+
+/// Sends lines to standard error. Only the program does so: in another's process they go to its `log`.
+pub fn use_stderr() {
+    USES_STDERR.store(true, Ordering::Relaxed);
+}
+
+pub fn uses_stderr() -> bool {
+    USES_STDERR.load(Ordering::Relaxed)
+}
+
 /// Writes one line. Unlike `eprintln!`, it does not panic when nobody reads it.
 pub fn note(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
+    let line = printable(&line.to_string());
+    match line.strip_prefix("warning: ") {
+        _ if uses_stderr() => _ = writeln!(io::stderr(), "{line}"),
+        Some(warning) => log::warn!(target: "ettin", "{warning}"),
+        None => log::info!(target: "ettin", "{line}"),
+    }
 }
 
 /// Writes an error as one line.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use crate::report;
 
 /// Options of one dash and several letters, which clap would read as bundles.
-const SINGLE_DASH: [(&str, &str); 16] = [
+const SINGLE_DASH: [(&str, &str); 17] = [
     ("-ctxcp", "--ctx-checkpoints"),
     ("-dev", "--device"),
     ("-md", "--model-draft"),
@@ -21,6 +21,7 @@ const SINGLE_DASH: [(&str, &str); 16] = [
     ("-ctk", "--cache-type-k"),
     ("-ctv", "--cache-type-v"),
     ("-sys", "--system-prompt"),
+    ("-sysf", "--system-prompt-file"),
     ("-rea", "--reasoning"),
 ];
 
@@ -170,7 +171,7 @@ mod tests {
             ("-p -fa --system-prompt -hf -ot --port 1 -b", "-p -fa --system-prompt -hf -ot --port 1 -b"),
             ("-sys -ngl", "--system-prompt -ngl"),
         ] {
-            let words = respell(&crate::Cli::command(), given.split(' ').map(OsString::from));
+            let words = respell(&crate::cli::Cli::command(), given.split(' ').map(OsString::from));
             assert_eq!(words.join(" ".as_ref()), expected);
         }
     }

@@ -51,6 +51,23 @@ fn a_chat_keeps_its_history_until_the_input_ends() {
 }
 
 #[test]
+fn a_message_and_a_system_prompt_come_from_files_as_editors_save_them() {
+    let (model, folder) = (tiny_model(), tempfile::tempdir().unwrap());
+    let [message, system] = ["ma pensée.txt", "Système (1).TXT"].map(|name| folder.path().join(name));
+    std::fs::write(&message, "\u{feff}One\r\n\r\nTwo\r\n").unwrap();
+    std::fs::write(&system, "\u{feff}Be brief.").unwrap();
+    let seeded = || run(&model, &["-n", "24", "--seed", "1"]);
+    assert_eq!(
+        stdout_of(seeded().arg("-f").arg(&message).arg("-sysf").arg(&system)),
+        stdout_of(seeded().args(["-p", "One\n\nTwo", "-sys", "Be brief."]))
+    );
+    // UTF-16, as PowerShell writes it.
+    std::fs::write(&message, b"\xFF\xFEH\0i\0").unwrap();
+    let log = seeded().arg("-f").arg(&message).output().unwrap().stderr;
+    assert!(String::from_utf8(log).unwrap().contains("ma pensée.txt: is not UTF-8; save it"));
+}
+
+#[test]
 fn a_full_context_is_explained_and_the_chat_goes_on() {
     let model = tiny_model();
     let small = |options: &[&str]| run(&model, &[&["-c", "48", "--seed", "1"], options].concat());

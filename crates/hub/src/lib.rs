@@ -52,12 +52,6 @@ pub struct Request {
     pub offline: bool,
 }
 
-/// Returns the GGUF file (the first shard of a split set) or the snapshot folder, after downloading
-/// what the cache lacks. Settings come from the environment, and progress goes to standard error.
-pub fn resolve(request: &Request) -> Result<PathBuf> {
-    resolve_with(request, &Settings::from_env()?, &|line| eprintln!("{line}"))
-}
-
 /// Each cached repository, with the folder of its default branch.
 pub fn cached() -> Result<Vec<(String, PathBuf)>> {
     let settings = Settings::from_env()?;
@@ -69,8 +63,9 @@ pub fn cached() -> Result<Vec<(String, PathBuf)>> {
     Ok(settings.cache.read_dir().into_iter().flatten().flatten().filter_map(snapshot).collect())
 }
 
-/// [`resolve`] with explicit settings and log.
-pub fn resolve_with(request: &Request, settings: &Settings, log: Log) -> Result<PathBuf> {
+/// Returns the GGUF file (the first shard of a split set) or the snapshot folder, after downloading
+/// what the cache lacks.
+pub fn resolve(request: &Request, settings: &Settings, log: Log) -> Result<PathBuf> {
     let spec = Spec::parse(request)?;
     let cache = Cache::new(&settings.cache, &spec.repo);
     let finish = |plan: Plan| {

@@ -51,6 +51,19 @@ pub struct Job {
     guide: Option<Guide>,
 }
 
+/// What [`Generator::run`] reports.
+pub enum Update {
+    /// More of the prompt is in the cache.
+    Prompt {
+        /// Tokens so far.
+        done: usize,
+        /// Tokens in all.
+        total: usize,
+    },
+    /// More of the reply.
+    Piece(Piece),
+}
+
 struct Guided(Guide);
 
 impl Constraint for Guided {
@@ -231,23 +244,30 @@ impl Generator {
         })
     }
 
-    /// Runs one job alone, and gives its reply to `on_piece`.
+    /// Runs one job alone. `on_update` cancels it with `Break`, and then hears no more.
     pub fn run(
         &self,
         engine: &mut Engine,
         job: Job,
-        mut on_piece: impl FnMut(Piece) -> ControlFlow<()>,
+        mut on_update: impl FnMut(Update) -> ControlFlow<()>,
     ) -> Result<Outcome, Error> {
         let (mut stream, mut pieces) = (self.stream(&job), Vec::new());
-        let id = job.submit(engine)?;
+        let (id, mut flow) = (job.submit(engine)?, ControlFlow::Continue(()));
         let ending = engine.complete(id, |event| {
-            let Event::Token(token, _) = event else { return ControlFlow::Continue(()) };
-            stream.push(token, &mut pieces);
-            pieces.drain(..).try_for_each(&mut on_piece)?;
-            if stream.stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            flow = match event {
+                Event::Prefill { done, total, .. } => on_update(Update::Prompt { done, total }),
+                Event::Token(token, _) => {
+                    stream.push(token, &mut pieces);
+                    pieces.drain(..).map(Update::Piece).try_for_each(&mut on_update)
+                }
+                Event::End(_) => flow,
+            };
+            if stream.stopped() { ControlFlow::Break(()) } else { flow }
         });
         let ending = self.conclude(&mut stream, ending, &mut pieces)?;
-        let _ = pieces.into_iter().try_for_each(on_piece);
+        if flow.is_continue() {
+            let _ = pieces.into_iter().map(Update::Piece).try_for_each(on_update);
+        }
         Ok(ending.outcome)
     }
 }

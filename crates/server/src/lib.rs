@@ -1,4 +1,4 @@
-//! The HTTP server, and the path from a request to a reply that it shares with the terminal chat.
+//! The HTTP server, and the path from a request to a reply that it shares with the library.
 //! Internal to ettin.
 //!
 //! An API dialect translates a body into a [`Request`]. A model's [`Generator`] checks and tokenizes it into
@@ -23,7 +23,7 @@ use std::io::Write;
 pub use access::Access;
 pub use dialects::check_body;
 pub use error::Error;
-pub use generator::{Defaults, Generator, Job};
+pub use generator::{Defaults, Generator, Job, Update};
 pub use images::{Attachments, Image};
 pub use models::{AUTO, Loading, ModelEntry, Rule};
 pub use request::{Prompt, Request, SamplingOptions};

@@ -5,27 +5,30 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ettin_chat::{Conversation, Piece};
-use ettin_engine::{Engine, Finish};
 use ettin_model::Sharing;
-use ettin_server::{Attachments, Generator, Image, Job, Prompt, Request};
-use serde_json::{Value, json};
+use ettin_server::{Image, Prompt, Request};
 
-use crate::args::EngineArgs;
+use crate::args::{EngineArgs, read_text, under_home};
 use crate::drafting::DraftArgs;
 use crate::generation::ReplyArgs;
 use crate::images::{self, TowerArgs};
 use crate::load::Serving;
-use crate::report;
+use crate::{ChatOptions, Error, ErrorKind, Event, Finish, Message, Model, Reply, report};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Write the reply to this message and exit; without it, each line of input is a message
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
+    /// The same for the message in this file
+    #[arg(short, long, value_name = "FILE", conflicts_with = "prompt")]
+    file: Option<PathBuf>,
     /// The system prompt; also spelled -sys [default: the model's own]
     #[arg(long, alias = "system", value_name = "TEXT", allow_hyphen_values = true)]
     system_prompt: Option<String>,
+    /// The system prompt in this file; also spelled -sysf
+    #[arg(long, value_name = "FILE", conflicts_with = "system_prompt")]
+    system_prompt_file: Option<PathBuf>,
     /// Show this image with the first message; may be repeated. In a chat, a line `/image FILE` does so too
     #[arg(long = "image", value_name = "FILE")]
     images: Vec<PathBuf>,
@@ -40,63 +43,65 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let prompt = args.prompt.or(args.file.as_deref().map(read_message).transpose()?);
+    let system = args.system_prompt.or(args.system_prompt_file.as_deref().map(read_message).transpose()?);
     let images = args.images.iter().map(|path| read_image(path)).collect::<Result<Vec<_>>>()?;
     let has_images = !images.is_empty();
-    let tower = (has_images || args.prompt.is_none()).then_some((&args.tower, has_images));
+    let tower = (has_images || prompt.is_none()).then_some((&args.tower, has_images));
     let (mut has_template, serving) =
         (false, Serving { tower, ..Serving::alone(Sharing::ALONE, &args.drafts) });
-    let (generator, engine) = args.engine.generator(&args.replies.read()?, serving, |chat| {
+    let loaded = args.engine.generator(&args.replies.read()?, serving, |chat| {
         has_template = chat.has_template();
         ensure!(
-            has_template || (args.prompt.is_some() && args.system_prompt.is_none() && !has_images),
+            has_template || (prompt.is_some() && system.is_none() && !has_images),
             "this model has no chat template, so it can only continue text; use -p alone, \
              or an instruction-tuned model"
         );
         Ok(())
     })?;
-    let system = args.system_prompt.map(|text| message("system", &text));
     let mut session = Session {
-        model: args.engine.model.name(),
-        generator,
-        engine,
+        name: args.engine.model.name(),
+        model: Model::new(loaded),
         max_tokens: args.replies.n_predict,
-        system,
+        system: system.map(Message::system),
         history: Vec::new(),
     };
-    let job = match args.prompt {
+    let mut printer = Printer::default();
+    let reply = match prompt {
         None => return session.chat(images),
-        Some(text) if has_template => session.prepare(0, &Question { images, text })?,
+        Some(text) if has_template => session.ask(0, &Message::user(text).with_images(images), &mut printer),
         Some(text) => {
             report::note("this model has no chat template, so it continues the prompt as plain text");
-            session.generator.prepare(Request::new(Prompt::Text(text)))?
+            session.model.reply(Request::new(Prompt::Text(text)), |event| printer.show(event))
         }
     };
-    session.answer(job)?;
-    Ok(())
+    session.conclude(reply, printer).map(drop)
+}
+
+/// As in llama.cpp, the newline that ends a file is no part of it.
+fn read_message(path: &Path) -> Result<String> {
+    let text = read_text(path)?;
+    Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
 }
 
 fn read_image(path: &Path) -> Result<Image> {
     Ok(Image::new(&path.display().to_string(), images::read(path)?)?)
 }
 
-/// A user's message.
-struct Question {
-    images: Vec<Image>,
-    text: String,
-}
-
-fn message(role: &str, text: &str) -> Value {
-    json!({"role": role, "content": text})
+/// The file in a line `/image FILE`. No shell has read it, and a terminal quotes a file that is dropped on it.
+fn image_path(line: &str) -> Option<PathBuf> {
+    let (_, typed) = line.split_once(' ').filter(|(word, _)| word.eq_ignore_ascii_case("/image"))?;
+    let words = shlex::split(typed).filter(|words| words.len() == 1);
+    Some(under_home(words.as_ref().map_or(typed.trim(), |words| &words[0])))
 }
 
 struct Session {
-    model: String,
-    generator: Generator,
-    engine: Engine,
+    name: String,
+    model: Model,
     max_tokens: usize,
-    system: Option<Value>,
+    system: Option<Message>,
     /// Each of the user's messages with its reply.
-    history: Vec<(Question, Value)>,
+    history: Vec<[Message; 2]>,
 }
 
 impl Session {
@@ -119,16 +124,15 @@ impl Session {
                 line => line.context("cannot read a message from standard input")?,
             };
             let text = line.trim_start_matches('\u{feff}');
-            if let Some(path) = text.strip_prefix("/image ") {
-                // A terminal quotes the name of a file that is dropped on it.
-                match read_image(Path::new(path.trim().trim_matches(['\'', '"']))) {
+            if let Some(path) = image_path(text) {
+                match read_image(&path) {
                     Ok(image) => images.push(image),
                     Err(error) => {
                         report::note(format_args!("that image was left out: {}", report::causes(&error)))
                     }
                 }
             } else if !text.trim().is_empty() {
-                self.exchange(Question { images: std::mem::take(&mut images), text: text.to_owned() })?;
+                self.exchange(text, std::mem::take(&mut images))?;
             }
         }
         if interactive {
@@ -138,16 +142,23 @@ impl Session {
     }
 
     /// Answers one message, forgetting as few of the earliest exchanges as it takes to fit.
-    fn exchange(&mut self, question: Question) -> Result<()> {
+    fn exchange(&mut self, text: &str, images: Vec<Image>) -> Result<()> {
+        let has_images = !images.is_empty();
+        let (question, mut printer) = (Message::user(text).with_images(images), Printer::default());
         let mut forgotten = 0;
-        let job = loop {
-            match self.prepare(forgotten, &question) {
-                Err(error) if error.is_overflow() && forgotten < self.history.len() => forgotten += 1,
-                Err(error) if error.is_overflow() || !question.images.is_empty() => {
+        let reply = loop {
+            match self.ask(forgotten, &question, &mut printer) {
+                Err(error) if error.kind() == ErrorKind::ContextFull && forgotten < self.history.len() => {
+                    forgotten += 1
+                }
+                Err(error)
+                    if error.kind() == ErrorKind::ContextFull
+                        || error.kind() == ErrorKind::Request && has_images =>
+                {
                     report::note(format_args!("that message was left out: {error}"));
                     return Ok(());
                 }
-                prepared => break prepared?,
+                reply => break self.conclude(reply, printer)?,
             }
         };
         if forgotten > 0 {
@@ -157,59 +168,81 @@ impl Session {
             ));
             self.history.drain(..forgotten);
         }
-        let reply = self.answer(job)?;
-        self.history.push((question, reply));
+        self.history.push([question, reply.into()]);
         Ok(())
     }
 
-    /// The job of answering `question` after all but the first exchanges. Images go before their text.
-    fn prepare(&self, forgotten: usize, question: &Question) -> Result<Job, ettin_server::Error> {
-        let (mut messages, mut attachments) = (Vec::from_iter(self.system.clone()), Attachments::default());
-        let earlier = self.history[forgotten..].iter().map(|(question, reply)| (question, Some(reply)));
-        for (Question { images, text }, reply) in earlier.chain([(question, None)]) {
-            let marks =
-                images.iter().map(|image| attachments.add(image.clone())).collect::<Result<String, _>>()?;
-            messages.push(message("user", &(marks + text)));
-            messages.extend(reply.cloned());
-        }
-        let prompt =
-            Prompt::Chat(Conversation { messages, images: attachments.marks, ..Conversation::default() });
-        self.generator.prepare(Request { images: attachments.images, ..Request::new(prompt) })
+    /// Answers `question` after all but the first exchanges.
+    fn ask(&mut self, forgotten: usize, question: &Message, printer: &mut Printer) -> Result<Reply, Error> {
+        let messages = self.system.iter().chain(self.history[forgotten..].as_flattened()).chain([question]);
+        self.model
+            .chat(&Vec::from_iter(messages.cloned()), &ChatOptions::default(), |event| printer.show(event))
     }
 
-    /// Writes the reply to standard output as it comes, and its reasoning to standard error. Returns the message.
-    fn answer(&mut self, job: Job) -> Result<Value> {
-        let mut out = io::stdout().lock();
-        let (mut reply, mut reasoning, mut written) = (String::new(), String::new(), Ok(()));
-        let outcome = self.generator.run(&mut self.engine, job, |piece| {
-            match piece {
-                Piece::Reasoning(text) => {
-                    reasoning.push_str(&text);
-                    let _ = io::stderr().write_all(text.as_bytes());
-                }
-                Piece::Text(text) => {
-                    if reply.is_empty() && !reasoning.is_empty() {
-                        let _ = writeln!(io::stderr(), "\n");
-                    }
-                    reply.push_str(&text);
-                    written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
-                }
-                Piece::Call { .. } => unreachable!("no tools were offered"),
-            }
-            if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        });
-        let outcome = outcome.with_context(|| self.model.clone())?;
-        written.and_then(|()| writeln!(out)).context("cannot write to standard output")?;
-        if outcome.finish == Finish::Length && outcome.generated_tokens < self.max_tokens {
-            let context_len = self.generator.context_len();
+    /// Ends the reply's line, and says if it was cut off.
+    fn conclude(&self, reply: Result<Reply, Error>, printer: Printer) -> Result<Reply> {
+        let reply = match reply {
+            Err(error) if error.kind() == ErrorKind::Compute => Err(error).context(self.name.clone())?,
+            reply => reply?,
+        };
+        printer.end().context("cannot write to standard output")?;
+        if reply.finish == Finish::Length && reply.generated_tokens < self.max_tokens {
+            let context_len = self.model.context_len();
             report::note(format_args!(
                 "the reply was cut off: the context of {context_len} tokens is full; raise -c"
             ));
         }
-        let mut reply = message("assistant", &reply);
-        if !reasoning.is_empty() {
-            reply["reasoning_content"] = reasoning.into();
-        }
         Ok(reply)
+    }
+}
+
+/// Writes a reply to standard output as it comes, and its reasoning to standard error.
+#[derive(Default)]
+struct Printer {
+    is_reasoning: bool,
+    failure: Option<io::Error>,
+}
+
+impl Printer {
+    fn show(&mut self, event: Event) -> ControlFlow<()> {
+        match event {
+            Event::Prompt { .. } => {}
+            Event::Reasoning(text) => {
+                self.is_reasoning = true;
+                let _ = io::stderr().write_all(text.as_bytes());
+            }
+            Event::Text(text) => {
+                if std::mem::take(&mut self.is_reasoning) {
+                    let _ = writeln!(io::stderr(), "\n");
+                }
+                let mut out = io::stdout().lock();
+                self.failure = out.write_all(text.as_bytes()).and_then(|()| out.flush()).err();
+            }
+        }
+        if self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn end(self) -> io::Result<()> {
+        self.failure.map_or_else(|| writeln!(io::stdout()), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_is_found_however_its_path_is_typed_or_dropped() {
+        for line in [
+            "/image l'été 1.png",
+            "/Image  l'été 1.png ",
+            r#"/image "l'été 1.png""#,
+            r"/image 'l'\''été 1.png' ",
+            r"/image l\'été\ 1.png",
+        ] {
+            assert_eq!(image_path(line).unwrap(), Path::new("l'été 1.png"), "{line}");
+        }
+        assert_eq!(image_path("/image ~/a b.png"), std::env::home_dir().map(|home| home.join("a b.png")));
+        assert_eq!(image_path("/images are what?"), None);
     }
 }

@@ -1,4 +1,4 @@
-//! `resolve_with` against a hub on the loopback interface.
+//! `resolve` against a hub on the loopback interface.
 
 mod cached;
 mod choice;
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use ettin_hub::{Error, Request, Settings, resolve_with};
+use ettin_hub::{Error, Request, Settings, resolve};
 use tempfile::TempDir;
 
 use crate::mock::{Hub, REPO};
@@ -42,8 +42,7 @@ impl World {
     }
 
     fn ask(&self, request: Request) -> Result<PathBuf, Error> {
-        let result =
-            resolve_with(&request, &self.settings, &|line| self.log.lock().unwrap().push(line.into()));
+        let result = resolve(&request, &self.settings, &|line| self.log.lock().unwrap().push(line.into()));
         if let Err(error) = &result {
             assert_eq!(error.to_string().lines().count(), 1, "{error}");
         }

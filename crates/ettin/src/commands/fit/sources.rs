@@ -39,7 +39,7 @@ pub fn read(model: &ModelArgs) -> Result<Subject> {
     }
     let settings = ettin_hub::Settings::from_env()?;
     if model.offline || settings.offline {
-        return of_files(&model.name(), &[(String::new(), ettin_hub::resolve(&model.hub_request())?)]);
+        return of_files(&model.name(), &[(String::new(), crate::download::resolve(&model.hub_request())?)]);
     }
     let folder = tempfile::tempdir().context("a temporary folder cannot be made; set TMPDIR")?;
     report::note(format_args!("reading the headers of {}", model.name()));

@@ -1,7 +1,7 @@
 //! The `--config` file. Its keys are the long options, so that the two cannot drift apart.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::builder::Resettable;
@@ -10,7 +10,7 @@ use ettin_server::Rule;
 use toml::{Table, Value};
 
 use super::{Args, ModelOptions};
-use crate::args::read_text;
+use crate::args::{read_text, under_home};
 use crate::spelling::{respell, usage_error};
 
 const VERSION: i64 = 1;
@@ -133,7 +133,7 @@ fn options(table: Table, folder: &Path) -> Result<Vec<OsString>> {
             Value::Boolean(false) if is_flag => continue,
             Value::Boolean(true) if is_flag => {}
             Value::String(path) if PATHS.contains(&&key[..]) => {
-                word.extend(["=".as_ref(), place(&path, folder).as_os_str()])
+                word.extend(["=".as_ref(), folder.join(under_home(&path)).as_os_str()])
             }
             Value::Array(items) if key == "add-model" => {
                 bail!("give each of those {} models a [[model]] of its own", items.len())
@@ -143,12 +143,6 @@ fn options(table: Table, folder: &Path) -> Result<Vec<OsString>> {
         words.push(word);
     }
     Ok(respell(&command, words))
-}
-
-fn place(path: &str, folder: &Path) -> PathBuf {
-    path.strip_prefix("~/")
-        .zip(std::env::home_dir())
-        .map_or(folder.join(path), |(rest, home)| home.join(rest))
 }
 
 fn spell(value: &Value) -> Result<String> {
