@@ -28,7 +28,6 @@ mod caching;
 #[doc(hidden)]
 pub mod cli;
 mod commands;
-#[allow(dead_code)]
 mod corpus;
 mod devices;
 mod download;
