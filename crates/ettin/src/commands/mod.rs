@@ -4,6 +4,7 @@ mod bench;
 mod doctor;
 mod eval;
 mod fit;
+mod help_files;
 mod inspect;
 mod logits;
 mod quantize;
@@ -34,6 +35,10 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Check the GPU's driver, memory limits and kernels, and say how to fix what is wrong
     Doctor(doctor::Args),
+    /// Print a shell's completion script
+    Completions(help_files::CompletionsArgs),
+    /// Write a man page for each command
+    Man(help_files::ManArgs),
 }
 
 impl Command {
@@ -50,6 +55,8 @@ impl Command {
             Self::Logits(args) => logits::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Doctor(args) => doctor::run(args),
+            Self::Completions(args) => help_files::completions(args),
+            Self::Man(args) => help_files::man(args),
         }
     }
 }

@@ -5,6 +5,7 @@ mod conversations;
 mod disk;
 mod fit;
 mod harness;
+mod install;
 mod lifecycle;
 mod openai_client;
 mod options;
