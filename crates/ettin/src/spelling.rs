@@ -1,4 +1,4 @@
-//! Turns a command line that was written for llama.cpp into one that clap can read.
+//! Turns a command line that was written for llama.cpp or kyojin into one that clap can read.
 
 use std::ffi::OsString;
 
@@ -25,6 +25,17 @@ const SINGLE_DASH: [(&str, &str); 17] = [
     ("-rea", "--reasoning"),
 ];
 
+/// kyojin's names for options.
+const KYOJIN: [(&str, &str); 7] = [
+    ("--ctx", "--ctx-size"),
+    ("--default-reasoning-effort", "--reasoning-effort"),
+    ("--default-temperature", "--temp"),
+    ("--default-top-p", "--top-p"),
+    ("--drafter", "--model-draft"),
+    ("--model-id", "--alias"),
+    ("--ndt", "--num-draft"),
+];
+
 #[derive(Clone, Copy)]
 enum Takes {
     Nothing,
@@ -37,6 +48,7 @@ use Takes::{Nothing, Switch, Value};
 const SWITCHES: [&str; 7] = ["on", "off", "auto", "1", "0", "true", "false"];
 const GPU_LAYERS: &str = "-ngl --gpu-layers --n-gpu-layers";
 const ONE_DEVICE: &str = "the whole model runs on one device; see --device";
+const WEIGHED: &str = "each draft is weighed against its cost";
 
 /// Options with no meaning here, and why. None of them would change a reply.
 const IGNORED: &[(&str, Takes, &str)] = &[
@@ -64,11 +76,11 @@ const IGNORED: &[(&str, Takes, &str)] = &[
     ("-kvu --kv-unified -cb --cont-batching", Nothing, "requests always run together, in one shared context"),
     ("--no-context-shift", Nothing, "the context is never shifted"),
     ("--spec-ngram-mod-n-match", Value, "n-grams of several lengths are tried"),
-    (
-        "--spec-draft-n-min --draft-min --spec-draft-p-min --draft-p-min",
-        Value,
-        "each draft is weighed against its cost",
-    ),
+    ("--spec-draft-n-min --draft-min --spec-draft-p-min --draft-p-min --draft-confidence", Value, WEIGHED),
+    ("--dynamic-draft --no-dynamic-draft --spec-gate --no-spec-gate", Nothing, WEIGHED),
+    ("--dflash", Nothing, "a drafter that comes with the model is used unasked"),
+    ("--max-history", Value, "taking back a draft needs no copy of the state"),
+    ("--no-uncensor", Nothing, "a pack's uncensor_spec.json is never applied"),
     ("-cnv --conversation", Nothing, "without -p, it is always a conversation"),
     ("-st --single-turn --no-display-prompt", Nothing, "with -p, it always writes one reply alone"),
 ];
@@ -100,9 +112,14 @@ pub fn respell(cli: &clap::Command, words: impl IntoIterator<Item = OsString>) -
             continue;
         };
         let (name, attached) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-        let name = SINGLE_DASH.iter().find(|(short, _)| *short == name).map_or(name, |(_, long)| long);
+        let name = SINGLE_DASH
+            .iter()
+            .chain(&KYOJIN)
+            .find(|(theirs, _)| *theirs == name)
+            .map_or(name, |(_, ours)| ours);
         let following = words.peek().and_then(|next| next.to_str()).map(str::to_owned);
-        let value = attached.or(following.as_deref());
+        let lowered = attached.or(following.as_deref()).map(str::to_lowercase);
+        let value = lowered.as_deref();
         match replace(name, value) {
             Some((takes, replacement)) => {
                 let is_taken = matches!(takes, Value)
@@ -121,15 +138,16 @@ pub fn respell(cli: &clap::Command, words: impl IntoIterator<Item = OsString>) -
     respelled
 }
 
-/// What an option takes and what stands in for it, unless it stays as it is.
+/// What an option takes and what stands in for it, unless it stays as it is. `value` is in lower case.
 fn replace(name: &str, value: Option<&str>) -> Option<(Takes, Option<String>)> {
     let is_among = |names: &str| names.split(' ').any(|own| own == name);
     match value {
+        _ if name == "--no-dflash" => return Some((Nothing, Some("--num-draft=0".to_owned()))),
         Some("0") if is_among(GPU_LAYERS) => return Some((Value, Some("--device=cpu".to_owned()))),
         Some("-1") if is_among("-t --threads --parallel") => return Some((Value, None)),
         Some("default") if name == "--reasoning-effort" => return Some((Value, None)),
         Some("none") if name == "--device" => return Some((Value, Some("--device=cpu".to_owned()))),
-        Some("Vulkan0") if name == "--device" => return Some((Value, Some("--device=vulkan".to_owned()))),
+        Some("vulkan0") if name == "--device" => return Some((Value, Some("--device=vulkan".to_owned()))),
         _ => {}
     }
     if is_among("--cache-type-k --cache-type-v") {
@@ -145,6 +163,11 @@ fn replace(name: &str, value: Option<&str>) -> Option<(Takes, Option<String>)> {
     }
     report::note(format_args!("note: {name} is ignored: {reason}"));
     Some((takes, None))
+}
+
+/// Whether respelled `words` have the option `--long`.
+pub fn is_given(words: &[OsString], long: &str) -> bool {
+    words.iter().any(|word| word.to_string_lossy().split('=').next() == Some(&format!("--{long}")))
 }
 
 /// clap's message and tips, without its usage summary.
@@ -169,6 +192,8 @@ mod tests {
             ("-ngl -1 -t -1 -np -1 -np=2 --fit=off x", "--parallel=2 x"),
             ("--n-gpu-layers=0 -ctk q5_1 -ctv q8_0", "--device=cpu --cache-type-k=q8_0 --cache-type-v q8_0"),
             ("-p -fa --system-prompt -hf -ot --port 1 -b", "-p -fa --system-prompt -hf -ot --port 1 -b"),
+            ("-fa ON -dev VULKAN0 -ctv Q4_1 -m Ab", "--device=vulkan --cache-type-v=q4_0 -m Ab"),
+            ("--model-id=A --no-dflash --ctx 9 --spec-gate", "--alias=A --num-draft=0 --ctx-size 9"),
             ("-sys -ngl", "--system-prompt -ngl"),
         ] {
             let words = respell(&crate::cli::Cli::command(), given.split(' ').map(OsString::from));

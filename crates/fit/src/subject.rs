@@ -1,5 +1,7 @@
 //! A model, in every format that it has or could have.
 
+use std::path::PathBuf;
+
 use ettin_formats::Checkpoint;
 use ettin_model::{
     Blueprint, DraftFiles, Listed, ModelSpec, Outline, Part, Settings, TARGET_MODELS, TensorBytes, TowerFiles,
@@ -23,6 +25,8 @@ pub struct Weights {
     pub(crate) spec: ModelSpec,
     pub(crate) tensors: TensorBytes,
     pub(crate) download_bytes: usize,
+    /// The part of that which is an `mmproj` file, and so need not be fetched.
+    mmproj_bytes: usize,
     /// The language model's routed experts, which are among its resident tensors.
     pub(crate) routed_bytes: usize,
     pub(crate) is_trellis: bool,
@@ -48,6 +52,10 @@ fn original(is_fp8: bool, has_mxfp4: bool) -> &'static str {
     } else {
         "FP16"
     }
+}
+
+fn bytes_of(files: &[PathBuf]) -> usize {
+    files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len() as usize).sum()
 }
 
 impl Subject {
@@ -130,7 +138,7 @@ impl Subject {
             .iter()
             .flat_map(|files| [files.checkpoint(), files.projection()])
             .chain([tower.as_ref().and_then(TowerFiles::checkpoint)]);
-        let files = others.flatten().chain([checkpoint]).flat_map(Checkpoint::files);
+        let mmproj = tower.as_ref().and_then(TowerFiles::checkpoint).filter(|own| own.gguf().is_some());
         let is_routed = |name: &str| {
             let layer = name.split('.').find_map(|word| word.parse::<usize>().ok());
             (name.contains("_exps.") || name.contains(".experts."))
@@ -143,10 +151,8 @@ impl Subject {
             basis: Basis::File,
             spec: whole.spec().clone(),
             tensors: whole.bytes(),
-            download_bytes: files
-                .filter_map(|file| file.metadata().ok())
-                .map(|file| file.len() as usize)
-                .sum(),
+            download_bytes: others.flatten().chain([checkpoint]).map(|own| bytes_of(own.files())).sum(),
+            mmproj_bytes: mmproj.map_or(0, |tower| bytes_of(tower.files())),
             routed_bytes: routed.map(|tensor| tensor.data.len()).sum::<usize>().min(whole.bytes().resident),
             is_trellis: checkpoint.is_pack(),
             is_original: checkpoint.gguf().is_none() && !checkpoint.is_pack(),
@@ -159,9 +165,10 @@ impl Subject {
 
     /// The same without its vision tower, or without its drafters.
     pub fn without(mut self, tower: bool, drafters: bool) -> Self {
-        for Weights { spec, tensors, .. } in &mut self.formats {
+        for Weights { spec, tensors, download_bytes, mmproj_bytes, .. } in &mut self.formats {
             if tower {
                 (spec.tower, tensors.tower) = (None, 0);
+                *download_bytes -= std::mem::take(mmproj_bytes);
             }
             if drafters {
                 (spec.drafters, tensors.drafting) = (Vec::new(), 0);
@@ -242,6 +249,7 @@ pub(crate) fn rebuild(
         spec: spec.clone(),
         tensors,
         download_bytes,
+        mmproj_bytes: if matches!(recipe, Recipe::Gguf { .. }) { tensors.tower } else { 0 },
         routed_bytes,
         is_trellis,
         is_original: false,

@@ -47,7 +47,7 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(*args, words),
             Self::Run(args) => run::run(args),
-            Self::Fit(args) => fit::run(*args),
+            Self::Fit(args) => fit::run(*args, words),
             Self::Quantize(args) => quantize::run(args),
             Self::Splice(args) => splice::run(args),
             Self::Eval(args) => eval::run(args),

@@ -146,6 +146,14 @@ fn llama_cpp_s_mmproj_files_are_found_beside_their_models_or_named() {
     fs::create_dir(model.parent().unwrap()).and_then(|()| fs::copy(&files[0], &model)).unwrap();
     check_exact("glm", &model, &root.path().join("glm"), &["--image-min-tokens", "4"]);
 
+    let download_bytes = |options: &[&str]| {
+        let answer = stdout_of(ettin("fit", &model).args(["--memory", "4", "-o", "json"]).args(options));
+        serde_json::from_str::<serde_json::Value>(&answer).unwrap()["formats"][0]["download_bytes"].as_u64()
+    };
+    let [text, tower] =
+        [&model, &published.path().join("mmproj-BF16.gguf")].map(|file| file.metadata().unwrap().len());
+    assert_eq!([download_bytes(&[]), download_bytes(&["--no-mmproj"])], [Some(text + tower), Some(text)]);
+
     let wrong = ettin("run", &files[0]).args(["--mmproj".as_ref(), files[3].as_os_str()]).output().unwrap();
     let log = String::from_utf8(wrong.stderr).unwrap();
     assert!(

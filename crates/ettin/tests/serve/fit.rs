@@ -12,7 +12,7 @@ use std::process::Command;
 use ettin_testkit::{Tiny, stdout_of};
 use serde_json::{Value, json};
 
-use crate::harness::{Server, refusal};
+use crate::harness::{Server, failure};
 
 fn ettin(words: &str) -> Command {
     let mut command = ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"));
@@ -55,7 +55,7 @@ fn the_table_has_a_verdict_and_the_server_gives_the_same_answer() {
         server.send("POST", "/v1/analyze", question.to_string().as_bytes()).json(200),
         answer(&mut ettin(words))
     );
-    assert!(stdout_of(&mut ettin("fit --list")).contains("amd-strix-halo-96"));
+    assert!(stdout_of(ettin("fit --list").env("LLAMA_API_KEY", "k")).contains("amd-strix-halo-96"));
     assert!(stdout_of(&mut ettin("fit --scorecard")).contains("Worst case"));
 }
 
@@ -162,10 +162,12 @@ fn a_mistake_gets_one_line_with_the_fix() {
         ("glm --resident mimo", "as in mimo-v2.6-flash:Q4_K_M"),
         ("glm:Q2_K -q Q8_0", "not both"),
         ("--serve", "cannot be used with"),
+        ("glm --port 1", "--port is for the calculator's server; add --serve"),
+        ("--api-key=k", "add --serve"),
         ("config.json", "bert"),
         (".", "bert"),
     ] {
-        let error = refusal(ettin(&format!("fit --memory 128GB {words}")).current_dir(folder.path()));
+        let error = failure(ettin(&format!("fit --memory 128GB {words}")).current_dir(folder.path()));
         assert!(error.contains(expected), "{error}");
     }
 }

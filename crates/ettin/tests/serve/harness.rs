@@ -18,10 +18,16 @@ pub fn serve() -> Command {
     command
 }
 
-/// The one line with which `command` fails.
+/// The one line with which a server refuses to start.
 #[track_caller]
 pub fn refusal(command: &mut Command) -> String {
-    let output = command.args(["--port", "0"]).output().unwrap();
+    failure(command.args(["--port", "0"]))
+}
+
+/// The one line with which `command` fails.
+#[track_caller]
+pub fn failure(command: &mut Command) -> String {
+    let output = command.output().unwrap();
     let error = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && error.lines().count() == 1, "{error}");
     error

@@ -11,6 +11,11 @@ fn other_engines_command_lines_run_with_a_line_for_each_flag_that_means_nothing(
     for (command_line, notes) in [
         ("--model MODEL -c 256 --num-draft 3", ""),
         (
+            "--model MODEL --model-id m --ctx 0 --ndt 7 --dynamic-draft --draft-confidence 0.6 --max-history 1 \
+             --default-temperature 1.0 --default-top-p 0.95 --default-reasoning-effort medium --no-dflash",
+            "--dynamic-draft --draft-confidence --max-history",
+        ),
+        (
             "-m MODEL --host 127.0.0.1 -ngl 99 -c 0 -np 1 -fit off -fa on -ctk q8_0 -ctv q8_0 --jinja --reasoning off -t 1 \
              --spec-type draft-mtp,ngram-mod --spec-draft-n-max 3 --spec-ngram-mod-n-min 48 --no-webui",
             "-ngl -fit -fa --jinja",

@@ -32,16 +32,22 @@ fn a_file_gives_models_their_own_options_and_rules() {
         Ctx_Size = 256
         preload = true
         [[model]]
-        model = "small"
+        MODEL = "~/small"
+        cache-type-k = "Q8_0"
         alias = "small"
         chat-template-kwargs = { enable_thinking = false }
         [[auto]]
-        model = "thinker"
-        effort = ["high"]
+        Model = "Thinker"
+        effort = ["High"]
         [[auto]]
         model = "small"
     "#;
-    let path = folder.path().join("ettin.toml");
+    let path = folder.path().join("mes réglages.toml");
+    let serve = || {
+        let mut command = serve();
+        command.env("HOME", folder.path());
+        command
+    };
     fs::write(&path, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
     let server = Server::start(serve().args(["-t", "1", "-c", "128", "--config"]).arg(&path));
     assert_eq!(listed(&server, "/status/value"), json!(["loaded", "unloaded", "unloaded"]));
@@ -92,12 +98,12 @@ fn a_folder_or_the_download_cache_is_offered_whole() {
     };
     let folder = tempfile::tempdir().unwrap();
     Tiny::qwen3().write_folder(&folder.path().join("pack"));
-    ["one-Q8_0.gguf", "own/m.gguf", "own/mmproj.gguf", "z/pack.gguf", "z/two.gguf"]
+    ["one-Q8_0.gguf", "own/m.gguf", "own/mmproj.gguf", "z/pack.gguf", "z/Été 2.GGUF"]
         .iter()
         .for_each(|name| gguf(&folder.path().join(name)));
     fs::write(folder.path().join("broken.gguf"), "GGUF").unwrap();
     let server = Server::start(serve().args(["-t", "1", "--models-dir"]).arg(folder.path()));
-    assert_eq!(listed(&server, "/id"), json!(["one-Q8_0", "own", "pack", "z/pack.gguf", "two"]));
+    assert_eq!(listed(&server, "/id"), json!(["one-Q8_0", "own", "pack", "z/pack.gguf", "Été 2"]));
     assert!(server.start_log[0].contains("broken.gguf"), "{:?}", server.start_log);
     assert_eq!(answering(&server, json!({"model": "own"})), "own");
 

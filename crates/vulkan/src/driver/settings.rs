@@ -38,7 +38,7 @@ impl Settings {
         let words = env::var_os("ETTIN_VULKAN").unwrap_or_default();
         Ok(Self {
             cache_folder: cache.map(|cache| cache.join("ettin")),
-            ..Self::parse(&words.to_string_lossy())?
+            ..Self::parse(&words.to_string_lossy().to_lowercase())?
         })
     }
 

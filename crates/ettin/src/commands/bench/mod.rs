@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(short, long, value_name = "N", default_value = "5", value_parser = between(1, 1_000_000))]
     repetitions: usize,
     /// A Markdown table or a JSON array
-    #[arg(short, long, value_enum, default_value = "md")]
+    #[arg(short, long, value_enum, ignore_case = true, default_value = "md")]
     output: Format,
     #[command(flatten)]
     model: ModelArgs,

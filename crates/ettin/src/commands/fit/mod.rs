@@ -4,9 +4,11 @@ mod machine;
 mod sources;
 mod table;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
+use clap::{Arg, Args as _, Command};
 use ettin_fit::{Analysis, Hardware, Link, Question, Subject, analyse, quantity};
 use ettin_model::TARGET_MODELS;
 use ettin_ops::CacheType;
@@ -14,6 +16,7 @@ use ettin_ops::CacheType;
 use self::machine::HardwareArgs;
 use crate::access::AccessArgs;
 use crate::args::{Format, ModelArgs, between, cache_type};
+use crate::spelling::is_given;
 
 #[derive(clap::Args)]
 #[command(mut_group("source", |group| group.required(false)))]
@@ -110,9 +113,13 @@ impl Args {
     }
 }
 
-pub fn run(mut args: Args) -> Result<()> {
+pub fn run(mut args: Args, words: &[OsString]) -> Result<()> {
     if args.serve {
         return Ok(args.access.bind()?.run_calculator(args.access.read()?)?);
+    }
+    // clap's own rule would also refuse a key in the environment.
+    for option in AccessArgs::augment_args(Command::new("")).get_arguments().filter_map(Arg::get_long) {
+        ensure!(!is_given(words, option), "--{option} is for the calculator's server; add --serve");
     }
     if args.scorecard {
         return Ok(io::stdout().write_all(ettin_fit::scorecard()?.as_bytes())?);

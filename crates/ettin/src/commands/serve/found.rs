@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use ettin_formats::Checkpoint;
 use ettin_model::ModelSpec;
 
-use crate::args::ModelArgs;
+use crate::args::{ModelArgs, under_home};
 use crate::report;
 
 #[derive(Clone)]
@@ -22,9 +22,15 @@ impl Named {
         };
         let (names, place) =
             text.split_once('=').filter(is_whole).ok_or("give NAME=PATH or NAME=hf:REPO[:QUANT]")?;
-        let hf_repo = place.strip_prefix("hf:").map(str::to_owned);
-        let source =
-            ModelArgs { model: hf_repo.is_none().then(|| place.into()), hf_repo, ..ModelArgs::default() };
+        let hf_repo = place
+            .split_once(':')
+            .filter(|(start, _)| start.eq_ignore_ascii_case("hf"))
+            .map(|(_, repo)| repo.to_owned());
+        let source = ModelArgs {
+            model: hf_repo.is_none().then(|| under_home(place)),
+            hf_repo,
+            ..ModelArgs::default()
+        };
         Ok(Self { names: names.split(',').map(str::to_owned).collect(), source })
     }
 
@@ -39,12 +45,14 @@ impl Named {
 fn models_at(path: PathBuf, depth: usize) -> Vec<PathBuf> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     if !path.is_dir() {
-        return Vec::from_iter(ettin_hub::is_gguf_model(&name).then_some(path));
+        return Vec::from_iter(ettin_hub::is_gguf_model(&name.to_lowercase()).then_some(path));
     }
     let mut inside: Vec<_> =
         path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     if path.join("config.json").exists()
-        && inside.iter().any(|file| file.extension().is_some_and(|own| own == "safetensors"))
+        && inside
+            .iter()
+            .any(|file| file.extension().is_some_and(|own| own.eq_ignore_ascii_case("safetensors")))
     {
         return vec![path];
     }
@@ -55,7 +63,8 @@ fn models_at(path: PathBuf, depth: usize) -> Vec<PathBuf> {
 /// A folder's name, or a GGUF's without its ending and its shard's number.
 fn short_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let stem = name.trim_end_matches(".gguf");
+    let is_gguf = |(_, ending): &(&str, &str)| ending.eq_ignore_ascii_case("gguf");
+    let stem = name.rsplit_once('.').filter(is_gguf).map_or(&*name, |(stem, _)| stem);
     stem.split_once("-00001-of-").map_or(stem, |(start, _)| start).to_owned()
 }
 

@@ -11,7 +11,7 @@ use toml::{Table, Value};
 
 use super::{Args, ModelOptions};
 use crate::args::{read_text, under_home};
-use crate::spelling::{respell, usage_error};
+use crate::spelling::{is_given, respell, usage_error};
 
 const VERSION: i64 = 1;
 /// Options whose values are paths. Those start from the file's folder.
@@ -77,10 +77,6 @@ fn parse(text: &str, folder: &Path, words: &[OsString]) -> Result<Settings> {
     let rule =
         |table: Table| table.try_into().map_err(|error: toml::de::Error| anyhow!("{}", error.message()));
     Ok(Settings { args, models: each(models, "model", model)?, rules: each(rules, "auto", rule)? })
-}
-
-fn is_given(words: &[OsString], long: &str) -> bool {
-    words.iter().any(|word| word.to_string_lossy().split('=').next() == Some(&format!("--{long}")))
 }
 
 fn each<T>(tables: Vec<Table>, name: &str, read: impl Fn(Table) -> Result<T>) -> Result<Vec<T>> {
