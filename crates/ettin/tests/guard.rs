@@ -12,18 +12,11 @@ use std::time::{Duration, Instant};
 
 use ettin_testkit::{Tiny, stdout_of};
 use listing::Listing;
-use tempfile::TempDir;
 
 fn ettin(command: &str, model: &Path, options: &str) -> Command {
     let mut ettin = ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"));
     ettin.args([command, "-m"]).arg(model).args(options.split_whitespace());
     ettin
-}
-
-fn folder_of(model: &Tiny) -> TempDir {
-    let folder = TempDir::new().unwrap();
-    model.write_folder(folder.path());
-    folder
 }
 
 fn log_of(command: &mut Command, status: i32) -> String {
@@ -58,7 +51,7 @@ fn a_full_size_model_is_refused_quickly_with_what_would_fit() {
 
 #[test]
 fn the_default_context_is_the_longest_that_fits_and_a_refusal_s_advice_works() {
-    let folder = folder_of(&Tiny::mimo());
+    let folder = Tiny::mimo().folder();
     let run = |options: &str, status| {
         log_of(&mut ettin("run", folder.path(), &format!("-p hi -n 1 -ub 64 {options}")), status)
     };
@@ -85,7 +78,7 @@ fn the_default_context_is_the_longest_that_fits_and_a_refusal_s_advice_works() {
 #[test]
 fn a_cache_is_committed_as_it_is_used() {
     for tiny in [Tiny::glm(), Tiny::mimo(), Tiny::flash_next()] {
-        let folder = folder_of(&tiny);
+        let folder = tiny.folder();
         let mut chat = ettin("run", folder.path(), "-n 4 -c 0 --memory 100");
         let mut chat =
             chat.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -105,7 +98,7 @@ fn a_cache_is_committed_as_it_is_used() {
 
 #[test]
 fn an_overlay_is_reported_in_one_line() {
-    let folder = folder_of(&Tiny::qwen3());
+    let folder = Tiny::qwen3().folder();
     let root = folder.path();
     fs::create_dir(root.join("vision")).unwrap();
     for copy in ["zz-e2e-step120.safetensors", "mtp_eh_proj.st", "vision/model.safetensors"] {

@@ -9,12 +9,6 @@ use ettin::{ChatOptions, Device, ErrorKind, Event, Finish, Loader, Message, Mode
 use ettin_testkit::{Tiny, stdout_of};
 use tempfile::TempDir;
 
-fn tiny_model() -> TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    Tiny::qwen3().write_folder(folder.path());
-    folder
-}
-
 fn loader(folder: &TempDir) -> Loader {
     Loader::from_path(folder.path()).device(Device::Cpu).threads(1)
 }
@@ -38,7 +32,7 @@ fn run(folder: &TempDir) -> Command {
 
 #[test]
 fn the_example_prints_the_program_s_reply_and_nothing_else() {
-    let folder = tiny_model();
+    let folder = Tiny::qwen3().folder();
     // `cargo test` builds examples, unless it is told to build only this test.
     let example = Path::new(env!("CARGO_BIN_EXE_ettin")).with_file_name("examples/chat");
     let output = Command::new(example).arg(folder.path()).args(["Hello", "And then?"]).output();
@@ -51,7 +45,7 @@ fn the_example_prints_the_program_s_reply_and_nothing_else() {
 
 #[test]
 fn events_add_up_to_the_reply_and_the_next_turn_reuses_it() {
-    let folder = tiny_model();
+    let folder = Tiny::qwen3().folder();
     let mut model = loader(&folder).load().unwrap();
     let mut messages = vec![Message::system("Be brief."), Message::user("Hello")];
     let (mut text, mut read) = (String::new(), None);
@@ -76,7 +70,7 @@ fn events_add_up_to_the_reply_and_the_next_turn_reuses_it() {
 
 #[test]
 fn each_option_shapes_the_reply() {
-    let folder = tiny_model();
+    let folder = Tiny::qwen3().folder();
     let model = &mut loader(&folder).load().unwrap();
     let (sampled, greedy) = (ask(model, |_| ()).text, ask(model, |own| own.temperature = Some(0.0)).text);
     assert!(sampled != greedy && sampled != ask(model, |own| own.seed = Some(2)).text);
@@ -96,7 +90,7 @@ fn each_option_shapes_the_reply() {
 
 #[test]
 fn a_reply_can_be_cancelled_at_any_event_and_the_model_goes_on() {
-    let folder = tiny_model();
+    let folder = Tiny::qwen3().folder();
     let mut model = loader(&folder).context_len(2048).load().unwrap();
     let whole = ask(&mut model, |_| ()).text;
     // The first has several steps of prompt.
@@ -118,7 +112,7 @@ fn a_reply_can_be_cancelled_at_any_event_and_the_model_goes_on() {
 
 #[test]
 fn errors_have_a_kind_and_a_cause() {
-    let folder = tiny_model();
+    let folder = Tiny::qwen3().folder();
     for (loader, cause) in [
         (Loader::from_path(folder.path().join("absent")), "absent: cannot be read"),
         (Loader::from_hub("no owner"), "is not OWNER/NAME"),
@@ -162,7 +156,7 @@ fn the_program_s_lines_go_to_the_log() {
 
     static LINES: Lines = Lines(Mutex::new(Vec::new()));
     log::set_logger(&LINES).map(|()| log::set_max_level(log::LevelFilter::Info)).unwrap();
-    loader(&tiny_model()).context_len(100_000).load().unwrap();
+    loader(&Tiny::qwen3().folder()).context_len(100_000).load().unwrap();
     let lines = LINES.0.lock().unwrap().clone();
     for start in ["ettin INFO loaded qwen3", "ettin WARN the model was made for at most"] {
         assert!(lines.iter().any(|line| line.starts_with(start)), "{lines:?}");

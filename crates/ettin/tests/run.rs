@@ -5,13 +5,6 @@ use std::path::Path;
 use std::process::Command;
 
 use ettin_testkit::{SmolLm2, Tiny, stdout_of};
-use tempfile::TempDir;
-
-fn tiny_model() -> TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    Tiny::qwen3().write_folder(folder.path());
-    folder
-}
 
 fn run(model: impl AsRef<Path>, options: &[&str]) -> Command {
     let mut command = ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"));
@@ -31,7 +24,7 @@ fn converse(mut command: Command, input: impl AsRef<[u8]>) -> (String, String) {
 
 #[test]
 fn one_reply_follows_the_seed_the_limit_and_the_system_prompt() {
-    let model = tiny_model();
+    let model = Tiny::qwen3().folder();
     let reply = |options: &[&str]| stdout_of(run(&model, &["-p", "-hf"]).args(options));
     let first = reply(&["-n", "16", "--seed", "1"]);
     assert_eq!(reply(&["-n", "16", "--seed", "1"]), first);
@@ -43,7 +36,7 @@ fn one_reply_follows_the_seed_the_limit_and_the_system_prompt() {
 
 #[test]
 fn a_chat_keeps_its_history_until_the_input_ends() {
-    let model = tiny_model();
+    let model = Tiny::qwen3().folder();
     let chat = |input| converse(run(&model, &["-n", "12", "--seed", "1"]), input).0;
     let one = stdout_of(&mut run(&model, &["-n", "12", "--seed", "1", "-p", "One"]));
     assert_eq!([chat(""), chat("\u{feff}One\r\n\r\n")], ["", &one]);
@@ -52,7 +45,7 @@ fn a_chat_keeps_its_history_until_the_input_ends() {
 
 #[test]
 fn a_message_and_a_system_prompt_come_from_files_as_editors_save_them() {
-    let (model, folder) = (tiny_model(), tempfile::tempdir().unwrap());
+    let (model, folder) = (Tiny::qwen3().folder(), tempfile::tempdir().unwrap());
     let [message, system] = ["ma pensée.txt", "Système (1).TXT"].map(|name| folder.path().join(name));
     std::fs::write(&message, "\u{feff}One\r\n\r\nTwo\r\n").unwrap();
     std::fs::write(&system, "\u{feff}Be brief.").unwrap();
@@ -69,7 +62,7 @@ fn a_message_and_a_system_prompt_come_from_files_as_editors_save_them() {
 
 #[test]
 fn a_full_context_is_explained_and_the_chat_goes_on() {
-    let model = tiny_model();
+    let model = Tiny::qwen3().folder();
     let small = |options: &[&str]| run(&model, &[&["-c", "48", "--seed", "1"], options].concat());
     let (one, log) = converse(small(&[]), "One");
     assert!(log.contains("cut off: the context of 48 tokens is full"), "{log}");
@@ -88,7 +81,7 @@ fn a_full_context_is_explained_and_the_chat_goes_on() {
 
 #[test]
 fn a_closed_output_ends_the_run_quietly() {
-    let model = tiny_model();
+    let model = Tiny::qwen3().folder();
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     let mut command = run(&model, &["-p", "Hello"]);
@@ -99,7 +92,7 @@ fn a_closed_output_ends_the_run_quietly() {
 
 #[test]
 fn a_model_with_no_template_continues_a_prompt_but_cannot_chat() {
-    let model = tiny_model();
+    let model = Tiny::qwen3().folder();
     std::fs::write(model.path().join("tokenizer_config.json"), "{}").unwrap();
     let (out, log) = converse(run(&model, &["-p", "Once", "-n", "8", "--seed", "1"]), "");
     assert!(out.len() > 4 && log.contains("as plain text"), "{log}");
@@ -118,7 +111,7 @@ fn smollm2_answers_a_follow_up_question() {
 
 #[test]
 fn a_line_that_is_not_utf8_does_not_end_the_chat() {
-    let model = tiny_model();
+    let model = Tiny::qwen3().folder();
     let chat = || run(&model, &["-n", "8", "--temp", "0"]);
     let (out, log) = converse(chat(), b"one\ncaf\xE9\ntwo\n");
     assert!(log.contains("not UTF-8"), "{log}");
@@ -127,7 +120,7 @@ fn a_line_that_is_not_utf8_does_not_end_the_chat() {
 
 #[test]
 fn cli_is_run_and_reasoning_goes_to_the_log() {
-    let model = tiny_model();
+    let model = Tiny::qwen3().folder();
     let options = ["-p", "One", "-n", "12", "--seed", "1"];
     let mut cli = ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"));
     cli.args(["cli", "-ngl", "0", "-m"]).arg(model.path()).args(options);
@@ -141,7 +134,7 @@ fn cli_is_run_and_reasoning_goes_to_the_log() {
 
 #[test]
 fn the_sweep_of_draft_depths_writes_the_same_reply_at_each() {
-    let model = tiny_model();
+    let model = Tiny::qwen3().folder();
     let mut bench = ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"));
     bench
         .args(["bench", "--spec", "-t", "1", "-c", "2048", "-n", "24", "-r", "1", "-o", "json", "-m"])

@@ -28,8 +28,8 @@ pub use ceilings::Ceilings;
 pub use command::{Command, Order, Region};
 pub use device::{Vulkan, WORKSPACE};
 pub use driver::{
-    Adapter, Compiled, Driver, Gpu, Kind, Matrices, Observer, Place, Planner, Pool, Profile, Settings, Tally,
-    adapters, choose,
+    Adapter, Compiled, Driver, Gpu, Intercepted, Kind, Matrices, Observer, Place, Planner, Pool, Profile,
+    Settings, Tally, adapters, choose,
 };
 pub use kernel::{Kernel, Shader};
 pub use matmul::{ProjectionKernel, projection_kernels};

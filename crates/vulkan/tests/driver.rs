@@ -5,7 +5,7 @@ use std::time::Duration;
 use ettin_ops::{Batch, Device, DeviceError, Op, Precision, Result};
 use ettin_testkit::outside;
 use ettin_vulkan::{
-    Command, Driver, Gpu, Kernel, Order, Place, Profile, Region, Settings, Shader, Vulkan, open_checked,
+    Command, Driver, Gpu, Intercepted, Kernel, Order, Place, Settings, Shader, Vulkan, open_checked,
 };
 
 fn settings() -> Option<Settings> {
@@ -82,36 +82,14 @@ fn equal_commands_are_recorded_once_and_still_run() {
 }
 
 /// Leaves out one shader's dispatches.
-struct Faulty(Gpu, Shader);
-
-impl Driver for Faulty {
-    fn profile(&self) -> &Profile {
-        self.0.profile()
-    }
-
-    fn allocate(&mut self, bytes: usize, place: Place, what: &'static str) -> Result<Region> {
-        self.0.allocate(bytes, place, what)
-    }
-
-    fn free(&mut self, allocation: Region) {
-        self.0.free(allocation);
-    }
-
-    fn mapped(&mut self, region: Region) -> &mut [u8] {
-        self.0.mapped(region)
-    }
-
-    fn upload(&mut self, to: Region, fill: &mut dyn FnMut(&mut [u8])) -> Result<()> {
-        self.0.upload(to, fill)
-    }
-
-    fn execute(&mut self, commands: &[Command]) -> Result<()> {
+fn faulty(gpu: Gpu, shader: Shader) -> impl Driver {
+    Intercepted::new(gpu, move |gpu, commands| {
         let spoil = |command: &Command| Command {
-            groups: if command.kernel.shader == self.1 { [0; 3] } else { command.groups },
+            groups: if command.kernel.shader == shader { [0; 3] } else { command.groups },
             ..*command
         };
-        self.0.execute(&commands.iter().map(spoil).collect::<Vec<_>>())
-    }
+        gpu.execute(&commands.iter().map(spoil).collect::<Vec<_>>())
+    })
 }
 
 #[test]
@@ -119,7 +97,7 @@ fn wrong_matrix_kernels_give_way_to_their_twins_and_other_faults_are_refused() {
     let Some(settings) = settings() else { return };
     let with_faulty = |shader| {
         let opened = open_checked(&settings, Precision::Fast, |settings| {
-            Ok(Box::new(Faulty(Gpu::open(settings)?, shader)))
+            Ok(Box::new(faulty(Gpu::open(settings)?, shader)))
         });
         opened.map(|(device, warning)| {
             [device.attends_in_halves(), device.describe().ends_with("matrices"), warning.is_none()]

@@ -1,17 +1,17 @@
 //! Operations that share dispatches, which the conformance suite runs one at a time. A layer like GLM's must agree
 //! with the reference, and with itself when a wait after each operation keeps them apart.
 
-use std::sync::{Arc, Mutex};
+use std::sync::mpsc;
 
 use ettin_formats::RandomFormat;
 use ettin_ops::reference::ReferenceDevice;
 use ettin_ops::{
     Batch, Buffer, Convolve, Decay, Delta, Device, Experts, Gating, HeadOrder, Norm, Op, Past, Phase,
-    Precision, Reading, Result, Routing, Row, Scoring, SharedExpert, Sinkhorn, Source, StateShape, Target,
-    Usage, Vector, Writing,
+    Precision, Reading, Routing, Row, Scoring, SharedExpert, Sinkhorn, Source, StateShape, Target, Usage,
+    Vector, Writing,
 };
 use ettin_testkit::outside;
-use ettin_vulkan::{Command, Driver, Gpu, Kernel, Place, Profile, Region, Settings, Shader, Vulkan};
+use ettin_vulkan::{Driver, Gpu, Intercepted, Settings, Shader, Vulkan};
 
 /// Enough for a small matrix to count as narrow.
 const HIDDEN: usize = 2048;
@@ -22,36 +22,6 @@ const HEAD_WIDTH: usize = 128;
 const MLP_WIDTH: usize = 224;
 const EXPERTS: usize = 5;
 const ROWS: usize = 11;
-
-/// Notes the kernels that it runs.
-struct Noting(Gpu, Arc<Mutex<Vec<Kernel>>>);
-
-impl Driver for Noting {
-    fn profile(&self) -> &Profile {
-        self.0.profile()
-    }
-
-    fn allocate(&mut self, bytes: usize, place: Place, what: &'static str) -> Result<Region> {
-        self.0.allocate(bytes, place, what)
-    }
-
-    fn free(&mut self, allocation: Region) {
-        self.0.free(allocation);
-    }
-
-    fn mapped(&mut self, region: Region) -> &mut [u8] {
-        self.0.mapped(region)
-    }
-
-    fn upload(&mut self, to: Region, fill: &mut dyn FnMut(&mut [u8])) -> Result<()> {
-        self.0.upload(to, fill)
-    }
-
-    fn execute(&mut self, commands: &[Command]) -> Result<()> {
-        self.1.lock().unwrap().extend(commands.iter().map(|command| command.kernel));
-        self.0.execute(commands)
-    }
-}
 
 /// A step's operations, in stretches whose arithmetic may differ from that of their parts.
 struct Layer<'a> {
@@ -228,11 +198,15 @@ fn a_fused_layer_agrees_with_the_reference_and_has_the_same_bits_apart() {
         ("Q8_0", Precision::Fast, 4.5e-2),
         ("exl3-2", Precision::Exact, 2e-5),
     ] {
-        let (gpu, kernels) =
-            (Gpu::open(&Settings { validate: true, ..Settings::default() }).unwrap(), Arc::default());
-        let device = &mut Vulkan::new(Box::new(Noting(gpu, Arc::clone(&kernels))), precision);
+        let gpu = Gpu::open(&Settings { validate: true, ..Settings::default() }).unwrap();
+        let (sender, kernels) = mpsc::channel();
+        let noting = Intercepted::new(gpu, move |gpu, commands| {
+            commands.iter().for_each(|command| sender.send(command.kernel).unwrap());
+            gpu.execute(commands)
+        });
+        let device = &mut Vulkan::new(Box::new(noting), precision);
         let (fused, case) = (run(device, format, 1, false), format!("{format}, {precision:?}"));
-        let kernels = std::mem::take(&mut *kernels.lock().unwrap());
+        let kernels = Vec::from_iter(kernels.try_iter());
         let extras = |shader| {
             kernels
                 .iter()

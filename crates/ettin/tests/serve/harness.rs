@@ -34,9 +34,7 @@ pub fn failure(command: &mut Command) -> String {
 }
 
 pub fn tiny_model() -> TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    Tiny::qwen3().write_folder(folder.path());
-    folder
+    Tiny::qwen3().folder()
 }
 
 /// A body for either route: a seeded request for 24 tokens, with these fields on top.

@@ -141,6 +141,13 @@ impl Tiny {
         self.hybrid_tensors().unwrap_or_else(dense)
     }
 
+    /// A temporary transformers folder, named as users name theirs.
+    pub fn folder(&self) -> tempfile::TempDir {
+        let folder = tempfile::TempDir::with_prefix("modèle d'essai ").expect("a temporary folder");
+        self.write_folder(folder.path());
+        folder
+    }
+
     /// Writes a transformers folder, making it if need be.
     pub fn write_folder(&self, folder: &Path) {
         let mut config = self.config.clone();

@@ -7,6 +7,7 @@ mod context;
 mod features;
 mod gpu;
 mod instance;
+mod intercepted;
 mod pipelines;
 mod planner;
 mod pool;
@@ -20,6 +21,7 @@ use ettin_ops::{DeviceError, Result};
 
 pub use adapter::{Adapter, Kind, Pool, adapters, choose};
 pub use gpu::Gpu;
+pub use intercepted::Intercepted;
 pub use planner::{Observer, Planner, Tally};
 pub use settings::{Matrices, Settings};
 pub use statistics::Compiled;
