@@ -14,8 +14,9 @@ from pathlib import Path
 
 import torch
 from make_golden_heads import GOLDEN
-from make_golden_logits import ROOT, STRIDE
+from make_golden_logits import STRIDE
 from safetensors.torch import load_file, save_file
+from tiny_in_transformers import ROOT, WRITER
 
 SCRIPTS = ROOT / "scripts"
 # Within a window, across its edge, across the end of a page, and where a ring has wrapped.
@@ -73,8 +74,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         models, drafters, program = (Path(scratch) / name for name in ("models", "drafters", "driver"))
-        builder = ["cargo", "run", "-p", "ettin-testkit", "--example", "write_tiny_models"]
-        subprocess.run([*([args.writer] if args.writer else builder), models, drafters], cwd=ROOT, check=True)
+        subprocess.run([*([args.writer] if args.writer else WRITER), models, drafters], cwd=ROOT, check=True)
         compile_driver("dflash_in_llama.cpp", args.source, args.build, program)
         args.out.mkdir(parents=True, exist_ok=True)
         files = [Path(scratch) / name for name in ("model.gguf", "drafter.gguf")]

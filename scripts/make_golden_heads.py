@@ -11,18 +11,16 @@ transformers wires the Qwens' heads itself. GLM's and MiMo's are its generic hea
 import argparse
 import copy
 import json
-import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tiny_in_transformers
 import torch
-import transformers
-from make_golden_logits import LEAST_GAP, POSITIONS, ROOT, STRIDE, TopKGaps
+from make_golden_logits import LEAST_GAP, POSITIONS, STRIDE, TopKGaps
 from quantized_weights import Parts, decode_weight, read_modules
 from safetensors.torch import save_file
+from tiny_in_transformers import ROOT
 from transformers.modeling_layers import MtpLayer, MtpLayerHC
 
 GOLDEN = ROOT / "crates/engine/tests/drafting/golden"
@@ -182,16 +180,10 @@ def main() -> None:
     parser.add_argument("--models", type=Path, help="the models' folders, if they are written already")
     parser.add_argument("--out", type=Path, default=GOLDEN)
     args = parser.parse_args()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        if args.models is None:
-            builder = ["cargo", "run", "-p", "ettin-testkit", "--example", "write_tiny_models", scratch]
-            subprocess.run(builder, cwd=ROOT, check=True)
-        args.out.mkdir(parents=True, exist_ok=True)
+    args.out.mkdir(parents=True, exist_ok=True)
+    with tiny_in_transformers.written(args.models) as models:
         for name in MODELS:
-            save_file(golden(Path(args.models or scratch) / name), args.out / f"{name}.heads.safetensors")
+            save_file(golden(models / name), args.out / f"{name}.heads.safetensors")
 
 
 if __name__ == "__main__":

@@ -9,19 +9,18 @@ import argparse
 import json
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import gguf
 import tiny_in_transformers
 import torch
-import transformers
 from make_golden_dflash import SCRIPTS, compile_driver
-from make_golden_logits import LEAST_GAP, ROOT, STRIDE, TopKGaps
+from make_golden_logits import LEAST_GAP, STRIDE, TopKGaps
 from PIL import Image
 from preprocess_images import processor_for
 from safetensors.torch import save_file
+from tiny_in_transformers import ROOT
 
 IMAGE = -1
 SHOWN = ["wide.png", "tall.png"]
@@ -93,14 +92,7 @@ def main() -> None:
     )
     parser.add_argument("--out", type=Path, default=ROOT / "crates/ettin/tests/golden")
     args = parser.parse_args()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        if args.models is None:
-            builder = ["cargo", "run", "-p", "ettin-testkit", "--example", "write_tiny_models", scratch]
-            subprocess.run(builder, cwd=ROOT, check=True)
-        models = Path(args.models or scratch)
+    with tiny_in_transformers.written(args.models) as models:
         results = {name: with_transformers(models / name) for name in IN_TRANSFORMERS}
         if args.llama:
             results["mimo"] = with_llama_cpp(models / "mimo", *args.llama)

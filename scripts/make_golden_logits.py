@@ -6,17 +6,14 @@ tokens with rotary positions from FAR_START on.
 """
 
 import argparse
-import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import tiny_in_transformers
 import torch
-import transformers
 from safetensors.torch import save_file
+from tiny_in_transformers import ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 POSITIONS = 80  # more than a page of the cache, a window or an indexer's budget
 STRIDE = 8
 FAR_START = 262_144 - POSITIONS // 2
@@ -79,15 +76,9 @@ def main() -> None:
     parser.add_argument("--models", type=Path, help="the models' folders, if they are written already")
     parser.add_argument("--out", type=Path, default=ROOT / "crates/ettin/tests/golden")
     args = parser.parse_args()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        if args.models is None:
-            builder = ["cargo", "run", "-p", "ettin-testkit", "--example", "write_tiny_models", scratch]
-            subprocess.run(builder, cwd=ROOT, check=True)
-        args.out.mkdir(parents=True, exist_ok=True)
-        for folder in sorted(Path(args.models or scratch).iterdir()):
+    args.out.mkdir(parents=True, exist_ok=True)
+    with tiny_in_transformers.written(args.models) as models:
+        for folder in sorted(models.iterdir()):
             save_file(golden(folder), args.out / f"{folder.name}.safetensors")
 
 

@@ -1,6 +1,10 @@
 """Loads the tests' tiny models into transformers, in F32."""
 
 import json
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +12,24 @@ import torch
 import transformers
 from quantized_weights import Parts, decode_weight, read_modules
 
+ROOT = Path(__file__).resolve().parent.parent
+WRITER = ["cargo", "run", "-p", "ettin-testkit", "--example", "write_tiny_models"]
 LOADING = {"dtype": torch.float32, "attn_implementation": "eager"}
 MIMO_SHARDS = 4
 
 Config = dict[str, Any]
+
+
+@contextmanager
+def written(models: Path | None) -> Iterator[Path]:
+    """Gives `models`, or else a folder of new ones. Meanwhile torch is quiet and repeatable."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+        if models is None:
+            subprocess.run([*WRITER, scratch], cwd=ROOT, check=True)
+        yield models or Path(scratch)
 
 
 def load_dense(folder: Path, config: Config) -> Any:
