@@ -1,7 +1,13 @@
 //! Turns a command line that was written for llama.cpp or kyojin into one that clap can read.
 
+use std::any::TypeId;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, Command};
+
+use crate::args::under_home;
 use crate::report;
 
 /// Options of one dash and several letters, which clap would read as bundles.
@@ -95,16 +101,23 @@ const CACHE_TYPES: [(&str, &str); 6] = [
     ("iq4_nl", "q4_0"),
 ];
 
+pub fn takes_path(option: &Arg) -> bool {
+    option.get_value_parser().type_id() == TypeId::of::<PathBuf>()
+}
+
+/// The short and long names of the options, in any command of `cli`, that are `wanted`.
+fn spellings(cli: &Command, wanted: fn(&Arg) -> bool) -> Vec<String> {
+    let options = cli.get_subcommands().chain([cli]).flat_map(Command::get_arguments);
+    let names = options.filter(|option| wanted(option)).flat_map(|option| {
+        [option.get_short().map(|c| format!("-{c}")), option.get_long().map(|s| format!("--{s}"))]
+    });
+    names.flatten().collect()
+}
+
 /// Rewrites `words`, except the values of those options of `cli` that take any text, and says what it drops.
-pub fn respell(cli: &clap::Command, words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
-    let options = cli.get_subcommands().chain([cli]).flat_map(clap::Command::get_arguments);
-    let take_text: Vec<String> = options
-        .filter(|option| option.is_allow_hyphen_values_set())
-        .flat_map(|option| {
-            [option.get_short().map(|c| format!("-{c}")), option.get_long().map(|s| format!("--{s}"))]
-        })
-        .flatten()
-        .collect();
+pub fn respell(cli: &Command, words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let [take_text, take_path] =
+        [Arg::is_allow_hyphen_values_set, takes_path].map(|kind| spellings(cli, kind));
     let (mut words, mut respelled) = (words.into_iter().peekable(), Vec::new());
     while let Some(word) = words.next() {
         let Some(text) = word.to_str() else {
@@ -118,6 +131,17 @@ pub fn respell(cli: &clap::Command, words: impl IntoIterator<Item = OsString>) -
             .find(|(theirs, _)| *theirs == name)
             .map_or(name, |(_, ours)| ours);
         let following = words.peek().and_then(|next| next.to_str()).map(str::to_owned);
+        // No shell expands this after an equals sign, or in a unit or llama-swap's settings.
+        if let Some(path) = attached.or(following.as_deref())
+            && path.starts_with("~/")
+            && take_path.iter().any(|option| option == name)
+        {
+            let mut word = OsString::from(format!("{name}="));
+            word.push(under_home(path));
+            respelled.push(word);
+            words.next_if(|_| attached.is_none());
+            continue;
+        }
         let lowered = attached.or(following.as_deref()).map(str::to_lowercase);
         let value = lowered.as_deref();
         match replace(name, value) {
@@ -176,7 +200,10 @@ pub fn usage_error(error: &clap::Error) -> anyhow::Error {
     let lines = text.trim_start_matches("error: ").lines().map(str::trim).filter(|line| !line.is_empty());
     let lines =
         lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more information"));
-    anyhow::anyhow!("{}; see --help", lines.collect::<Vec<_>>().join(" "))
+    let is_stray = error.kind() == ErrorKind::UnknownArgument
+        && error.get(ContextKind::InvalidArg).is_some_and(|word| !word.to_string().starts_with('-'));
+    let hint = if is_stray { "; a value follows its option, as in -m PATH or -hf REPO" } else { "" };
+    anyhow::anyhow!("{}{hint}; see --help", lines.collect::<Vec<_>>().join(" "))
 }
 
 #[cfg(test)]

@@ -41,6 +41,23 @@ fn a_chat_keeps_its_history_until_the_input_ends() {
     let one = stdout_of(&mut run(&model, &["-n", "12", "--seed", "1", "-p", "One"]));
     assert_eq!([chat(""), chat("\u{feff}One\r\n\r\n")], ["", &one]);
     assert_ne!(chat("One\nTwo").strip_prefix(&one).unwrap(), chat("Two"));
+    assert_eq!(chat("One\n/clear\nOne\n/Exit \r\nTwo"), one.repeat(2));
+}
+
+#[test]
+fn a_path_may_start_at_home_where_no_shell_expands_it_and_needs_its_option() {
+    let model = Tiny::qwen3().folder();
+    let ettin = |words: &[&str]| {
+        let mut command = ettin_testkit::on_cpu(env!("CARGO_BIN_EXE_ettin"));
+        command.env("HOME", model.path()).args(["run", "-p", "~/", "-n", "8", "-s", "1"]).args(words);
+        command
+    };
+    let expected = stdout_of(&mut run(&model, &["-p", "~/", "-n", "8", "-s", "1"]));
+    for words in [&["-m", "~/"][..], &["--model=~/model.safetensors"]] {
+        assert_eq!(stdout_of(&mut ettin(words)), expected);
+    }
+    let log = String::from_utf8(ettin(&["model.gguf"]).output().unwrap().stderr).unwrap();
+    assert!(log.contains("'model.gguf' found; a value follows its option, as in -m PATH"), "{log}");
 }
 
 #[test]

@@ -108,7 +108,7 @@ impl Session {
     fn chat(&mut self, mut images: Vec<Image>) -> Result<()> {
         let interactive = io::stdin().is_terminal();
         if interactive {
-            report::note("type a message and press Enter; Ctrl-D exits");
+            report::note("type a message and press Enter; /clear starts afresh, and /exit or Ctrl-D ends");
         }
         let mut lines = io::stdin().lock().lines();
         loop {
@@ -124,7 +124,11 @@ impl Session {
                 line => line.context("cannot read a message from standard input")?,
             };
             let text = line.trim_start_matches('\u{feff}');
-            if let Some(path) = image_path(text) {
+            if text.trim().eq_ignore_ascii_case("/exit") {
+                return Ok(());
+            } else if text.trim().eq_ignore_ascii_case("/clear") {
+                (self.history, images) = Default::default();
+            } else if let Some(path) = image_path(text) {
                 match read_image(&path) {
                     Ok(image) => images.push(image),
                     Err(error) => {

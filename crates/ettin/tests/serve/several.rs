@@ -22,7 +22,7 @@ fn a_file_gives_models_their_own_options_and_rules() {
     let folder = tempfile::tempdir().unwrap();
     Tiny::qwen3().write_folder(&folder.path().join("grand modèle"));
     Tiny::llama().write_folder(&folder.path().join("small"));
-    let text = r#"version = 1
+    let text = r#"version = "1"
         ctx-size = 64
         no-ui = true
         jinja = true
@@ -57,7 +57,7 @@ fn a_file_gives_models_their_own_options_and_rules() {
     server.get("/").error(404);
 
     for (from, to, expected) in [
-        ("version = 1", "version = 2", "reads version 1"),
+        ("version = \"1\"", "version = 2", "reads version 1"),
         ("ctx-size = 64", "ctx-size = ", "line 2"),
         ("ctx-size = 64", "ctx-sise = 64", "ctx-sise"),
         ("preload = true", "port = 1", "[[model]] number 1: port is for the whole server"),

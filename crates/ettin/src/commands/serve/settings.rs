@@ -11,12 +11,9 @@ use toml::{Table, Value};
 
 use super::{Args, ModelOptions};
 use crate::args::{read_text, under_home};
-use crate::spelling::{is_given, respell, usage_error};
+use crate::spelling::{is_given, respell, takes_path, usage_error};
 
 const VERSION: i64 = 1;
-/// Options whose values are paths. Those start from the file's folder.
-const PATHS: [&str; 7] =
-    ["model", "model-draft", "mmproj", "chat-template-file", "cache-dir", "models-dir", "api-key-file"];
 
 pub struct Settings {
     pub args: Args,
@@ -41,7 +38,7 @@ fn parse(text: &str, folder: &Path, words: &[OsString]) -> Result<Settings> {
     })?)?;
     let version = top.remove("version");
     ensure!(
-        version.is_none_or(|own| own == VERSION.into()),
+        version.is_none_or(|own| own == VERSION.into() || own == VERSION.to_string().into()),
         "this ettin reads version {VERSION}; a later file needs a later ettin"
     );
     let (models, rules) = (tables(&mut top, "model")?, tables(&mut top, "auto")?);
@@ -118,17 +115,17 @@ fn tables(top: &mut Table, name: &str) -> Result<Vec<Table>> {
     tables.into_iter().map(lower_keys).collect()
 }
 
+/// Paths start from the file's `folder`.
 fn options(table: Table, folder: &Path) -> Result<Vec<OsString>> {
     let (mut words, command) = (Vec::new(), server_command());
     for (key, value) in table {
         let mut word = OsString::from(format!("--{key}"));
-        let is_flag = command
-            .get_arguments()
-            .any(|option| option.get_long() == Some(&key) && !option.get_action().takes_values());
+        let option = command.get_arguments().find(|option| option.get_long() == Some(&key));
+        let is_flag = option.is_some_and(|option| !option.get_action().takes_values());
         match value {
             Value::Boolean(false) if is_flag => continue,
             Value::Boolean(true) if is_flag => {}
-            Value::String(path) if PATHS.contains(&&key[..]) => {
+            Value::String(path) if option.is_some_and(takes_path) => {
                 word.extend(["=".as_ref(), folder.join(under_home(&path)).as_os_str()])
             }
             Value::Array(items) if key == "add-model" => {
