@@ -18,7 +18,7 @@ const PREFETCH_BYTES: usize = 128 << 10;
 
 enum Storage {
     /// With its file's path, since a model may have more shards than a process may keep open.
-    Mapped(Mmap, PathBuf),
+    Mapped(Mmap, #[cfg_attr(not(target_os = "linux"), expect(dead_code))] PathBuf),
     Owned(Vec<u8>),
 }
 
