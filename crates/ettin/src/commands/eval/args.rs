@@ -31,6 +31,9 @@ pub struct Args {
     /// As in llama-perplexity, read --kl-divergence-base and compare with it
     #[arg(long, requires = "save_base", conflicts_with = "base")]
     kl_divergence: bool,
+    /// Keep activations and caches in f32, to measure the weights' loss alone; slow
+    #[arg(long)]
+    pub exact: bool,
     /// The form of standard output
     #[arg(short, long, value_enum, ignore_case = true, default_value = "md")]
     pub output: Form,

@@ -5,7 +5,7 @@ use ettin_chat::Chat;
 use ettin_eval::{Chunks, Pass, Subject};
 use ettin_formats::Checkpoint;
 use ettin_model::{Blueprint, Options};
-use ettin_ops::Precision;
+use ettin_ops::{CacheType, Precision};
 
 use crate::args::{MemoryArgs, ModelArgs};
 use crate::devices::Processor;
@@ -24,6 +24,7 @@ pub struct Course {
     pub chunks: Chunks,
     pub bos: Option<u32>,
     pub processor: Processor,
+    pub precision: Precision,
     pub threads: usize,
 }
 
@@ -79,7 +80,9 @@ impl Contestant {
     /// Fails if it would not fit in memory.
     pub fn plan(&self, course: &Course, memory: &MemoryArgs) -> Result<(Blueprint<'_>, Options, Guard)> {
         let (blueprint, guard) = (Blueprint::new(&self.checkpoint)?, Guard::new(memory, &course.processor));
-        let needs = Pass::options(&course.chunks, self.vocab_size);
+        let cache = if course.precision == Precision::Exact { CacheType::F32 } else { CacheType::F16 };
+        let needs =
+            Options { key_type: cache, value_type: cache, ..Pass::options(&course.chunks, self.vocab_size) };
         let wishes = Options { context_len: needs.context_len, ..memory.over(needs, blueprint.spec()) };
         let options = guard.fit(&blueprint, wishes, None).with_context(|| self.name())?;
         Ok((blueprint, options, guard))
@@ -87,7 +90,7 @@ impl Contestant {
 
     /// Loads its weights, which are freed with the pass.
     pub fn load<'a>(&self, course: &'a Course, memory: &MemoryArgs) -> Result<Pass<'a>> {
-        let device = course.processor.open(Precision::Fast)?;
+        let device = course.processor.open(course.precision)?;
         let (blueprint, options, guard) = self.plan(course, memory)?;
         let model = load::model(&blueprint, &options, &guard, device, &|_| {})?;
         Ok(Pass { model, chunks: &course.chunks, bos: course.bos, threads: course.threads })

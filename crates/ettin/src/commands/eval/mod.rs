@@ -9,6 +9,7 @@ mod text;
 
 use anyhow::{Context, Result};
 use ettin_eval::{BaseFile, Entry, Fidelity, Position, Report, perplexity};
+use ettin_ops::Precision;
 
 pub use self::args::Args;
 use self::args::BaseSource;
@@ -91,7 +92,8 @@ fn prepare(
         None => text::of_file(args, &text.unwrap_or_default(), first, &chat)?,
     };
     let threads = args.threads.unwrap_or_else(ettin_cpu::default_threads);
-    let course = Course { bos: text::bos(&chunks, &chat)?, chunks, processor, threads };
+    let precision = if args.exact { Precision::Exact } else { Precision::Fast };
+    let course = Course { bos: text::bos(&chunks, &chat)?, chunks, processor, precision, threads };
     for model in &models {
         model.plan(&course, &args.compute.memory)?;
     }
