@@ -7,7 +7,7 @@ mod progress;
 mod recording;
 mod text;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ettin_eval::{BaseFile, Entry, Fidelity, Position, Report, perplexity};
 use ettin_ops::Precision;
 
@@ -17,7 +17,7 @@ use self::contestant::{Contestant, Course};
 use self::progress::Progress;
 use self::recording::Recording;
 use crate::args::{MemoryArgs, ModelArgs};
-use crate::report;
+use crate::{corpus, report};
 
 /// A base that has been run.
 struct Base {
@@ -76,8 +76,10 @@ fn prepare(
     saved: Option<&Base>,
 ) -> Result<(Option<Contestant>, Vec<Contestant>, Course)> {
     let processor = args.compute.processor(args.threads)?;
-    let text = text::read(args, saved.is_some())?;
-    let base = base.as_ref().map(Contestant::open).transpose().context("--base")?;
+    let text = args.file.as_deref().map(corpus::read).transpose()?;
+    let base = base.as_ref().map(Contestant::open).transpose();
+    let base = base.context("--base is neither saved logits nor a usable model")?;
+    ensure!(text.is_some() || saved.is_some(), "give a text with -f, or saved logits with --base");
     let models = args.models().iter().map(Contestant::open).collect::<Result<Vec<_>>>()?;
 
     let first = base.as_ref().unwrap_or(&models[0]);

@@ -6,7 +6,7 @@ use ettin_eval::{BaseFile, Chunks};
 
 use super::Args;
 use super::contestant::Contestant;
-use crate::{corpus, report};
+use crate::report;
 
 const DEFAULT_CHUNK_LEN: usize = 512;
 
@@ -25,12 +25,6 @@ fn first_chunks(args: &Args, all: &Chunks) -> Chunks {
         report::note(format_args!("note: there are only {} chunks, fewer than --chunks", all.count()));
     }
     chunks
-}
-
-/// The text of `-f`, which only saved logits can do without.
-pub fn read(args: &Args, has_saved_logits: bool) -> Result<Option<String>> {
-    ensure!(args.file.is_some() || has_saved_logits, "give a text with -f, or saved logits with --base");
-    args.file.as_deref().map(corpus::read).transpose()
 }
 
 fn text_name(args: &Args) -> String {
