@@ -2,7 +2,7 @@
 
 use ettin_ops::{CacheType, PAGE_TOKENS};
 
-use crate::{MemoryPlan, ModelSpec, Options, Result, TensorBytes};
+use crate::{MemoryPlan, ModelSpec, Options, Result, Split, TensorBytes};
 
 /// The step shrinks rather than leave a context shorter than this.
 pub(crate) const USEFUL_CONTEXT_LEN: usize = 4096;
@@ -78,59 +78,65 @@ pub struct Shortfall {
 /// Decides what `options` leave open: the longest context that fits, up to the model's limit, and the
 /// step, which is halved from its default where that avoids a refusal or a very short context.
 pub fn fit(spec: &ModelSpec, tensors: TensorBytes, options: &Options, budget_bytes: usize) -> Result<Fit> {
-    let search = Search { spec, tensors, budget_bytes };
-    let wanted = search.plan(options)?;
-    let least_len = options.context_len.unwrap_or(wanted.context_len.min(USEFUL_CONTEXT_LEN));
-
-    let may_shrink = options.step_rows.is_none();
-    let mut options = Options { step_rows: Some(wanted.step_rows), ..*options };
-    let least = |options: &Options| Options { context_len: Some(least_len), ..*options };
-    while let Some(rows) = options.step_rows.filter(|&rows| may_shrink && rows > PAGE_TOKENS)
-        && !search.fits(&least(&options))?
-    {
-        options.step_rows = Some((rows / 2).next_multiple_of(PAGE_TOKENS));
-    }
-    match search.longest_context(&options, wanted.context_len)? {
-        Some(len) if options.context_len.is_none_or(|asked| asked == len) => {
-            Ok(Fit::Within(Options { context_len: Some(len), ..options }))
-        }
-        shorter_context => {
-            let needed_bytes = search.plan(&least(&options))?.total_bytes();
-            Ok(Fit::Over(Shortfall {
-                context_len: least_len,
-                needed_bytes,
-                shorter_context,
-                coarser_cache: search.finest_cache(&least(&options))?,
-                smaller_weights: tensors.resident.checked_sub(needed_bytes - budget_bytes),
-            }))
-        }
-    }
+    Search { spec, tensors, budget_bytes, split: None }.fit(options)
 }
 
-struct Search<'a> {
-    spec: &'a ModelSpec,
-    tensors: TensorBytes,
-    budget_bytes: usize,
+pub(crate) struct Search<'a> {
+    pub spec: &'a ModelSpec,
+    pub tensors: TensorBytes,
+    pub budget_bytes: usize,
+    /// The devices whose budget that is, if there are several.
+    pub split: Option<&'a Split<'a>>,
 }
 
 impl Search<'_> {
-    fn plan(&self, options: &Options) -> Result<MemoryPlan> {
+    pub fn fit(&self, options: &Options) -> Result<Fit> {
+        let wanted = self.plan(options)?;
+        let least_len = options.context_len.unwrap_or(wanted.context_len.min(USEFUL_CONTEXT_LEN));
+
+        let may_shrink = options.step_rows.is_none();
+        let mut options = Options { step_rows: Some(wanted.step_rows), ..*options };
+        let least = |options: &Options| Options { context_len: Some(least_len), ..*options };
+        while let Some(rows) = options.step_rows.filter(|&rows| may_shrink && rows > PAGE_TOKENS)
+            && !self.fits(&least(&options))?
+        {
+            options.step_rows = Some((rows / 2).next_multiple_of(PAGE_TOKENS));
+        }
+        match self.longest_context(&options, wanted.context_len)? {
+            Some(len) if options.context_len.is_none_or(|asked| asked == len) => {
+                Ok(Fit::Within(Options { context_len: Some(len), ..options }))
+            }
+            shorter_context => {
+                let needed_bytes = self.needed_bytes(&least(&options))?;
+                Ok(Fit::Over(Shortfall {
+                    context_len: least_len,
+                    needed_bytes,
+                    shorter_context,
+                    coarser_cache: self.finest_cache(&least(&options))?,
+                    smaller_weights: self.tensors.resident.checked_sub(needed_bytes - self.budget_bytes),
+                }))
+            }
+        }
+    }
+
+    pub fn plan(&self, options: &Options) -> Result<MemoryPlan> {
         MemoryPlan::new(self.spec, self.tensors, options)
     }
 
-    fn fits(&self, options: &Options) -> Result<bool> {
-        Ok(self.plan(options)?.total_bytes() <= self.budget_bytes)
+    pub fn needed_bytes(&self, options: &Options) -> Result<usize> {
+        self.split.map_or_else(|| Ok(self.plan(options)?.total_bytes()), |split| split.needed_bytes(options))
+    }
+
+    pub fn fits(&self, options: &Options) -> Result<bool> {
+        Ok(self.needed_bytes(options)? <= self.budget_bytes)
     }
 
     /// `max_len`, or else whole pages.
     fn longest_context(&self, options: &Options, max_len: usize) -> Result<Option<usize>> {
         let len_of = |pages: usize| max_len.min(pages * PAGE_TOKENS);
-        let (mut fitting, mut too_many) = (0, max_len.div_ceil(PAGE_TOKENS) + 1);
-        while fitting + 1 < too_many {
-            let pages = fitting.midpoint(too_many);
-            let fits = self.fits(&Options { context_len: Some(len_of(pages)), ..*options })?;
-            *(if fits { &mut fitting } else { &mut too_many }) = pages;
-        }
+        let fitting = most(max_len.div_ceil(PAGE_TOKENS), |pages| {
+            self.fits(&Options { context_len: Some(len_of(pages)), ..*options })
+        })?;
         Ok((fitting > 0).then(|| len_of(fitting)))
     }
 
@@ -142,4 +148,16 @@ impl Search<'_> {
         }
         Ok(None)
     }
+}
+
+/// The highest count up to `limit` that `fits`, or else 0.
+pub(crate) fn most(limit: usize, fits: impl Fn(usize) -> Result<bool>) -> Result<usize> {
+    let (mut fitting, mut too_many) = (0, limit + 1);
+    // Often everything does.
+    let mut first = Some(limit);
+    while fitting + 1 < too_many {
+        let count = first.take().unwrap_or(fitting.midpoint(too_many));
+        *(if fits(count)? { &mut fitting } else { &mut too_many }) = count;
+    }
+    Ok(fitting)
 }

@@ -1,81 +1,18 @@
-//! A model, from its checked files to its forward pass on a device.
+//! A model on a device, and its forward pass.
 
 use std::ops::Range;
 
-use ettin_formats::Checkpoint;
 use ettin_ops::{Batch, Device};
 
 use crate::architectures::Network;
-use crate::drafters::Drafting;
+use crate::drafters::{Drafting, mean_of_streams};
 use crate::layers::Step;
-use crate::loader::{Companions, Loader, Networks, Origin};
+use crate::loader::{Loader, Networks};
 use crate::tower::Tower;
 use crate::{
-    DraftFiles, DraftPass, DrafterInfo, Encoding, Error, MemoryPlan, ModelSpec, Options, RandomWeights,
-    Result, TensorBytes, TowerFiles,
+    Blueprint, DraftPass, DrafterInfo, Encoding, Error, MemoryPlan, ModelSpec, Options, Result, Share,
+    TensorBytes,
 };
-
-/// A checkpoint whose every tensor has a place in its architecture. Making one allocates little.
-pub struct Blueprint<'a> {
-    origin: Origin<'a>,
-    companions: Companions<'a>,
-    spec: ModelSpec,
-    parameters: usize,
-    bytes: TensorBytes,
-}
-
-impl<'a> Blueprint<'a> {
-    /// Reads the settings, and checks the name, shape and type of every tensor against them.
-    pub fn new(checkpoint: &'a Checkpoint) -> Result<Self> {
-        Self::checked(Origin::Files(checkpoint), Companions::default(), ModelSpec::read(checkpoint)?)
-    }
-
-    /// A model of this shape without files, whose replies are noise.
-    pub fn random(spec: ModelSpec, formats: RandomWeights) -> Result<Self> {
-        Self::checked(Origin::Random(formats), Companions::default(), spec)
-    }
-
-    /// The same model with these drafters, whose every tensor is checked too.
-    pub fn with_drafters(&self, files: &'a [DraftFiles]) -> Result<Self> {
-        let drafters = files.iter().map(|files| files.spec().clone()).collect();
-        Self::checked(
-            self.origin,
-            Companions { drafters: files, ..self.companions },
-            ModelSpec { drafters, ..self.spec.clone() },
-        )
-    }
-
-    /// The same model with this vision tower, whose every tensor is checked too.
-    pub fn with_tower(&self, files: &'a TowerFiles) -> Result<Self> {
-        let spec = ModelSpec { tower: Some(files.spec().clone()), ..self.spec.clone() };
-        Self::checked(self.origin, Companions { tower: Some(files), ..self.companions }, spec)
-    }
-
-    fn checked(origin: Origin<'a>, companions: Companions<'a>, spec: ModelSpec) -> Result<Self> {
-        let (parameters, bytes) = Loader::check(origin, companions, &spec)?;
-        Ok(Self { origin, companions, spec, parameters, bytes })
-    }
-
-    /// The model's shape.
-    pub fn spec(&self) -> &ModelSpec {
-        &self.spec
-    }
-
-    /// The language model's weights, without padding, and with a tied table counted once.
-    pub fn parameters(&self) -> usize {
-        self.parameters
-    }
-
-    /// The sizes of the tensors, with those that are not loaded.
-    pub fn bytes(&self) -> TensorBytes {
-        self.bytes
-    }
-
-    /// The memory that loading with `options` takes.
-    pub fn plan(&self, options: &Options) -> Result<MemoryPlan> {
-        MemoryPlan::new(&self.spec, self.bytes, options)
-    }
-}
 
 /// A model on a device.
 pub struct Model {
@@ -97,16 +34,27 @@ impl Model {
     pub fn load_reporting(
         blueprint: &Blueprint,
         options: &Options,
+        device: Box<dyn Device>,
+        on_progress: &dyn Fn(f32),
+    ) -> Result<Self> {
+        Self::load_share(blueprint, options, Share::Whole, device, on_progress)
+    }
+
+    /// The same for a share of the model. The other weights are not read.
+    pub fn load_share(
+        blueprint: &Blueprint,
+        options: &Options,
+        share: Share,
         mut device: Box<dyn Device>,
         on_progress: &dyn Fn(f32),
     ) -> Result<Self> {
+        let (spec, plan) = (blueprint.spec().clone(), blueprint.plan_share(options, share)?);
         let (TensorBytes { resident, embedding, drafting, tower, .. }, done) =
-            (blueprint.bytes, std::cell::Cell::new(0));
+            (plan.tensors, std::cell::Cell::new(0));
         let on_weight = |bytes| {
             on_progress((done.get() as f32 / (resident + embedding + drafting + tower) as f32).min(1.0));
             done.set(done.get() + bytes);
         };
-        let (spec, plan) = (blueprint.spec.clone(), blueprint.plan(options)?);
         let Networks { language: network, drafting, tower } =
             Loader::load(blueprint.origin, blueprint.companions, &spec, &plan, device.as_mut(), &on_weight)?;
         Ok(Self { spec, plan, device, network, drafting, tower })
@@ -134,12 +82,54 @@ impl Model {
 
     /// The same, and fills `features` with every row's hidden states for the drafters.
     pub fn forward_tapped(&mut self, batch: &Batch, features: &mut Vec<f32>) -> Result<&[f32]> {
+        self.forward_rest(batch, 0, None, &[], features)
+    }
+
+    /// Runs a batch through some layers before the last, or through none, from `residual` or else from its
+    /// embeddings. Hands over the output of each that is among `taps`, averaged over its streams, and lends
+    /// the residual.
+    pub fn forward_part(
+        &mut self,
+        batch: &Batch,
+        layers: Range<usize>,
+        residual: Option<&[f32]>,
+        taps: &[usize],
+        on_tap: &mut dyn FnMut(&[f32]),
+    ) -> Result<&[f32]> {
         self.check(batch)?;
-        let Some(taps) = &self.drafting.taps else { return self.forward(batch) };
+        self.check_held(&layers, self.spec.layers.len() - 1, residual.is_none())?;
         let mut step = Step::begin(self.device.as_mut(), batch)?;
-        let logits = taps.run(&mut step, self.network.as_mut())?;
-        features.clear();
-        features.extend_from_slice(self.device.read(taps.features)?);
+        enter(&mut step, self.network.as_ref(), residual)?;
+        for index in layers {
+            self.network.layer(&mut step, index)?;
+            if taps.contains(&index) {
+                // With streams, this buffer is idle between layers.
+                let (residual, spare) = (self.network.residual(), self.network.ends().hidden.buffer());
+                let mean = mean_of_streams(&mut step, self.spec.residual.streams(), residual, spare)?;
+                on_tap(step.device.read(mean)?);
+            }
+        }
+        Ok(self.device.read(self.network.residual())?)
+    }
+
+    /// Ends what [`Self::forward_part`] began, from layer `first`, as [`Self::forward_tapped`] would. `tapped`
+    /// is all that it handed over, in order, in any number of pieces that hold whole outputs.
+    pub fn forward_rest(
+        &mut self,
+        batch: &Batch,
+        first: usize,
+        residual: Option<&[f32]>,
+        tapped: &[&[f32]],
+        features: &mut Vec<f32>,
+    ) -> Result<&[f32]> {
+        let layers = first..self.spec.layers.len();
+        self.check(batch)?;
+        self.check_held(&layers, layers.end, true)?;
+        let Some(taps) = &self.drafting.taps else { return self.forward_layers(batch, layers, residual) };
+        let mut step = Step::begin(self.device.as_mut(), batch)?;
+        enter(&mut step, self.network.as_ref(), residual)?;
+        let logits = taps.run(&mut step, self.network.as_mut(), first)?;
+        taps.gather(&mut step, first, tapped, features)?;
         Ok(logits.map_or(Ok(&[][..]), |logits| self.device.read(logits))?)
     }
 
@@ -173,6 +163,15 @@ impl Model {
         Ok(())
     }
 
+    /// Checks that `layers` stop by `end` and are loaded, as are the model's ends if it `needs_ends`.
+    fn check_held(&self, layers: &Range<usize>, end: usize, needs_ends: bool) -> Result<()> {
+        let mut needed = layers.clone().map(Some).chain(needs_ends.then_some(None));
+        if layers.end > end || !needed.all(|layer| self.plan.share.holds(layer)) {
+            return Err(Error::Invalid(format!("the model has no layers {layers:?}")));
+        }
+        Ok(())
+    }
+
     /// Runs a batch through some layers, starting from `residual` if given and from the batch's
     /// embeddings if not. If they include the last layer it lends the wanted rows' logits, and otherwise
     /// every row's residual, with all its streams.
@@ -183,16 +182,14 @@ impl Model {
         residual: Option<&[f32]>,
     ) -> Result<&[f32]> {
         self.check(batch)?;
-        if layers.is_empty() || layers.end > self.spec.layers.len() {
+        let is_final = layers.end == self.spec.layers.len();
+        if layers.is_empty() {
             return Err(Error::Invalid(format!("the model has no layers {layers:?}")));
         }
-        let is_final = layers.end == self.spec.layers.len();
+        self.check_held(&layers, self.spec.layers.len(), residual.is_none())?;
 
         let mut step = Step::begin(self.device.as_mut(), batch)?;
-        match residual {
-            Some(values) => step.device.write(self.network.residual(), values)?,
-            None => self.network.embed(&mut step)?,
-        }
+        enter(&mut step, self.network.as_ref(), residual)?;
         for index in layers {
             self.network.layer(&mut step, index)?;
         }
@@ -202,5 +199,13 @@ impl Model {
         }
         let result = if is_final { self.network.logits(&mut step)? } else { self.network.residual() };
         Ok(self.device.read(result)?)
+    }
+}
+
+/// Fills the residual with these values, or else from the batch's inputs.
+fn enter(step: &mut Step, network: &dyn Network, residual: Option<&[f32]>) -> Result<()> {
+    match residual {
+        Some(values) => Ok(step.device.write(network.residual(), values)?),
+        None => network.embed(step),
     }
 }

@@ -1,9 +1,12 @@
 //! The one place that sizes a model's memory.
 
-use ettin_ops::{CacheShape, CacheType, IndexShape, PAGE_TOKENS, Reach, StateShape, Unit, Workspace};
+use ettin_ops::{CacheShape, CacheType, PAGE_TOKENS, Reach, Unit, Workspace};
 
 use crate::loader::Loader;
-use crate::{DrafterSpec, Error, FEATURE_BACKLOG, FeedForwardSpec, ModelSpec, Result, TensorBytes};
+use crate::{
+    Capacity, DrafterSpec, Error, FEATURE_BACKLOG, FeedForwardSpec, ModelSpec, Result, Rows, Scratch, Share,
+    State, TensorBytes,
+};
 
 /// The longest context. Beyond it, f32 cannot tell positions apart.
 pub const MAX_CONTEXT_LEN: usize = 1 << 24;
@@ -62,82 +65,6 @@ impl Default for Options {
     }
 }
 
-/// What layers size their state by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Capacity {
-    /// Pages in each paged state, for all sequences together.
-    pub pages: usize,
-    /// Copies of each ring and recurrent state.
-    pub slots: usize,
-    /// The first so many slots have logs.
-    pub logs: usize,
-    /// The storage type of keys and latents.
-    pub key_type: CacheType,
-    /// The storage type of values.
-    pub value_type: CacheType,
-}
-
-impl Capacity {
-    pub(crate) const NONE: Self =
-        Self { pages: 0, slots: 0, logs: 0, key_type: CacheType::F16, value_type: CacheType::F16 };
-}
-
-/// A buffer of activations, which sublayers use in turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scratch {
-    /// Channels in a row.
-    pub width: usize,
-    /// What it holds.
-    pub rows: Rows,
-}
-
-/// The rows of a buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rows {
-    /// A step's.
-    Step,
-    /// Those whose logits are wanted.
-    Wanted,
-    /// So many of an image's.
-    Image(usize),
-}
-
-/// What a layer remembers of its sequences.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    /// Keys and values, or latents: in pages, or in a ring for each slot.
-    Cache(CacheShape),
-    /// An indexer's pooled keys in pages, and an open group for each slot.
-    Index(IndexShape),
-    /// A delta state or a convolution's history for each slot.
-    Recurrent(StateShape),
-}
-
-impl State {
-    /// The size with every page and slot in use.
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Cache(shape) => shape.bytes(),
-            Self::Index(shape) => shape.bytes(),
-            Self::Recurrent(shape) => shape.bytes(),
-        }
-    }
-
-    /// Its share of a page or of a slot.
-    pub fn unit_bytes(&self, unit: Unit) -> usize {
-        match self {
-            Self::Cache(shape) => shape.unit_bytes(unit),
-            Self::Index(shape) => shape.unit_bytes(unit),
-            Self::Recurrent(shape) => shape.unit_bytes(unit),
-        }
-    }
-
-    /// Whether any of it is in slots, and so cannot be cut back to an earlier token.
-    pub fn uses_slots(&self) -> bool {
-        !matches!(self, Self::Cache(shape) if shape.reach.window().is_none())
-    }
-}
-
 /// Every allocation of a loaded model.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemoryPlan {
@@ -159,6 +86,10 @@ pub struct MemoryPlan {
     pub host_bytes: usize,
     /// The layers' states, in order, and then the drafters'.
     pub states: Vec<State>,
+    /// The layer of the model that each belongs to, if any.
+    pub state_layers: Vec<Option<usize>>,
+    /// The part of the model whose weights and states it lists.
+    pub share: Share,
     /// What the host holds of images.
     pub image_host_bytes: usize,
     /// What a device uses within the operations of a full step.
@@ -215,6 +146,8 @@ impl MemoryPlan {
             host_bytes: (needs.host_width * step_rows + needs.feature_width * feature_rows)
                 * size_of::<f32>(),
             states: needs.states,
+            state_layers: needs.state_layers,
+            share: Share::Whole,
             image_host_bytes: needs.image_host_bytes,
         })
     }

@@ -2,8 +2,8 @@
 
 use ettin_ops::{PAGE_TOKENS, SPARE_TOKENS, Unit};
 
-use crate::budget::USEFUL_CONTEXT_LEN;
-use crate::{Fit, MemoryPlan, ModelSpec, Options, Result, TensorBytes, fit};
+use crate::budget::{Search, USEFUL_CONTEXT_LEN, most};
+use crate::{Fit, ModelSpec, Options, Result, TensorBytes};
 
 /// Running sequences and checkpoints, from the most to the fewest.
 const LADDER: [(usize, usize); 8] = [(16, 32), (8, 32), (8, 16), (4, 16), (4, 8), (2, 4), (1, 2), (1, 1)];
@@ -35,15 +35,18 @@ impl Sharing {
         options: &Options,
         budget_bytes: usize,
     ) -> Result<Fit> {
-        let total =
-            |options: &Options| MemoryPlan::new(spec, tensors, options).map(|plan| plan.total_bytes());
+        self.search(&Search { spec, tensors, budget_bytes, split: None }, options)
+    }
+
+    pub(crate) fn search(&self, search: &Search, options: &Options) -> Result<Fit> {
+        let &Search { spec, budget_bytes, .. } = search;
         let rung = |(sequences, snapshots): (usize, usize)| {
             let (sequences, snapshots) =
                 (self.sequences.unwrap_or(sequences), self.checkpoints.unwrap_or(snapshots));
             Options { sequences, snapshots, logs: true, wanted_rows: sequences + SPARE_TOKENS, ..*options }
         };
         let least_len = options.context_len.unwrap_or(spec.context_len.min(USEFUL_CONTEXT_LEN));
-        let short = |options| total(&Options { context_len: Some(least_len), ..options });
+        let short = |options| search.needed_bytes(&Options { context_len: Some(least_len), ..options });
         let mut chosen = rung(LADDER[LADDER.len() - 1]);
         let least_bytes = short(chosen)?;
         let share =
@@ -55,15 +58,16 @@ impl Sharing {
             }
         }
 
-        let options = match fit(spec, tensors, &chosen, budget_bytes)? {
+        let options = match search.fit(&chosen)? {
             Fit::Within(options) => options,
             over => return Ok(over),
         };
-        let plan = MemoryPlan::new(spec, tensors, &options)?;
-        let spare_bytes = self.spare_bytes.unwrap_or(SPARE_BYTES).min(budget_bytes - plan.total_bytes());
+        let plan = search.plan(&options)?;
+        let spare_bytes = self.spare_bytes.unwrap_or(SPARE_BYTES);
         let most_pages =
             if self.spare_bytes.is_some() { 1 << 24 } else { SPARE_CONTEXTS * plan.capacity.pages };
         let pages = spare_bytes.checked_div(plan.unit_bytes(Unit::Page(0))).unwrap_or(0).min(most_pages);
-        Ok(Fit::Within(Options { spare_len: pages * PAGE_TOKENS, ..options }))
+        let with = |pages: usize| Options { spare_len: pages * PAGE_TOKENS, ..options };
+        Ok(Fit::Within(with(most(pages, |pages| search.fits(&with(pages)))?)))
     }
 }

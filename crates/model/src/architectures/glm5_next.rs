@@ -28,8 +28,7 @@ pub(super) fn load(loader: &mut Loader) -> Result<Box<dyn Network>> {
     let ends = Ends::load(loader, normed)?;
     let unit_norm = loader.unit_norm(streams.width)?;
 
-    let mut layers = Vec::new();
-    for layer in 0..loader.spec.layers.len() {
+    let layers = loader.layers(|loader, layer| {
         let connect = |loader: &mut Loader, names: [Name; 3], norm: Name| -> Result<(MixedStreams, Ports)> {
             let names = names.map(|name| name.of(layer));
             let connection = MixedStreams::load(loader, streams, names, unit_norm, (rounds, epsilon))?;
@@ -44,8 +43,8 @@ pub(super) fn load(loader: &mut Loader) -> Result<Box<dyn Network>> {
             let (connection, ports) = connect(loader, mixed_streams::FEED_FORWARD, norm)?;
             FeedForward::load(loader, layer, ports).map(|feed_forward| (connection, feed_forward))
         })?;
-        layers.push(Layer { mixer, feed_forward });
-    }
+        Ok(Layer { mixer, feed_forward })
+    })?;
     Ok(Box::new(Glm { streams, ends, layers }))
 }
 

@@ -19,13 +19,12 @@ pub(super) fn load(loader: &mut Loader) -> Result<Box<dyn Network>> {
     let ports = |input| Ports { input, output: residual, accumulate: true };
     let normed = loader.normed(loader.final_norm_name(), residual)?;
     let ends = Ends::load(loader, normed)?;
-    let mut layers = Vec::new();
-    for layer in 0..loader.spec.layers.len() {
+    let layers = loader.layers(|loader, layer| {
         let normed = loader.normed(names::MIXER_NORM.of(layer), residual)?;
         let mixer = Mixer::load(loader, layer, ports(normed))?;
         let normed = loader.normed(names::feed_forward_norm(layer, hidden_size), residual)?;
-        layers.push((mixer, FeedForward::load(loader, layer, ports(normed))?));
-    }
+        Ok((mixer, FeedForward::load(loader, layer, ports(normed))?))
+    })?;
     Ok(Box::new(PreNorm { residual, ends, layers }))
 }
 

@@ -30,11 +30,12 @@ pub(super) fn load(loader: &mut Loader) -> Result<Box<dyn Network>> {
     let streams = Streams::load(loader);
     let ports = streams.ports(Source::Plain(streams.hidden));
     let ends = Ends::load(loader, ports.input)?;
-    let ngrams = spec.ngrams.as_ref().map(|spec| loader.scoped(|loader| Ngrams::load(loader, spec, streams)));
+    let ngrams = spec.ngrams.as_ref().map(|spec| {
+        loader.in_layer(spec.layer, |loader| loader.scoped(|loader| Ngrams::load(loader, spec, streams)))
+    });
     let ngrams = ngrams.transpose()?;
 
-    let mut layers = Vec::new();
-    for layer in 0..spec.layers.len() {
+    let layers = loader.layers(|loader, layer| {
         let connect = |loader: &mut Loader, names: [Name; 5]| {
             GatedStreams::load(loader, streams, names.map(|name| name.of(layer)), rank)
         };
@@ -44,8 +45,8 @@ pub(super) fn load(loader: &mut Loader) -> Result<Box<dyn Network>> {
         let feed_forward = loader.scoped(|loader| -> Result<_> {
             Ok((connect(loader, gated_streams::FEED_FORWARD)?, FeedForward::load(loader, layer, ports)?))
         })?;
-        layers.push(Layer { mixer, feed_forward });
-    }
+        Ok(Layer { mixer, feed_forward })
+    })?;
     let names = if loader.is_head_in_layer() {
         heads::FINAL_CONNECTION.map(|name| name.of(0))
     } else {

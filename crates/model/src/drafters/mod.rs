@@ -12,7 +12,7 @@ mod taps;
 use ettin_ops::{Batch, Buffer, Device};
 pub use files::DraftFiles;
 pub(crate) use files::heads_of;
-pub(crate) use taps::Taps;
+pub(crate) use taps::{Taps, mean_of_streams};
 
 use crate::layers::{Ends, Step};
 use crate::loader::Loader;

@@ -11,6 +11,8 @@ use crate::{Capacity, IndexerSpec, Rows, Scratch, State};
 pub(crate) struct Needs {
     pub buffers: Vec<Scratch>,
     pub states: Vec<State>,
+    /// The layer of the model that each belongs to, if any.
+    pub state_layers: Vec<Option<usize>>,
     /// The f32 values that the host prepares for each row of a step.
     pub host_width: usize,
     /// Those that the model hands to its drafters.
@@ -93,7 +95,9 @@ impl Loader<'_> {
 
     fn declare(&mut self, state: State) -> usize {
         self.needs.states.push(state);
-        self.destination.as_ref().map_or(UNLOADED, |to| to.states[self.needs.states.len() - 1])
+        self.needs.state_layers.push(self.layer);
+        self.taker()
+            .map_or(UNLOADED, |to| to.states.next().expect("the plan lists the share's states in order"))
     }
 
     pub fn cache(&mut self, shape: CacheShape) -> Cache {

@@ -2,6 +2,7 @@
 //! alone, to learn what it needs; with the files, to check every name and shape; and with a device.
 
 mod drafters;
+mod layers;
 mod memory;
 mod random;
 mod tower;
@@ -19,10 +20,9 @@ use crate::architectures::{Architecture, Network};
 use crate::drafters::{DraftFiles, Drafting, Taps};
 use crate::layers::Ends;
 use crate::names::Name;
-use crate::plan::Capacity;
 use crate::tensors::Tensors;
 use crate::tower::Tower;
-use crate::{Listed, MemoryPlan, ModelSpec, Part, Result, State, TensorBytes, TowerFiles};
+use crate::{Capacity, Listed, MemoryPlan, ModelSpec, Part, Result, Share, State, TensorBytes, TowerFiles};
 
 /// The handle given out without a device. No device ever sees it.
 const UNLOADED: usize = usize::MAX;
@@ -55,7 +55,16 @@ struct Destination<'a> {
     on_weight: &'a dyn Fn(usize),
     step_rows: usize,
     buffers: Vec<Buffer>,
-    states: Vec<usize>,
+    states: std::vec::IntoIter<usize>,
+    share: &'a Share,
+}
+
+/// What [`Loader::check`] counts.
+pub(crate) struct Checked {
+    pub parameters: usize,
+    pub bytes: TensorBytes,
+    /// Each layer's part of the resident weights.
+    pub layer_bytes: Vec<usize>,
 }
 
 pub(crate) struct Loader<'a> {
@@ -77,6 +86,9 @@ pub(crate) struct Loader<'a> {
     /// The weights that were asked for, if a list is wanted, and whose the next one is.
     listed: Option<Vec<Listed>>,
     part: Part,
+    /// The model's layer that is being loaded, and each one's resident weights so far.
+    layer: Option<usize>,
+    layer_bytes: Vec<usize>,
 }
 
 impl<'a> Loader<'a> {
@@ -95,14 +107,14 @@ impl<'a> Loader<'a> {
             matrices: HashMap::new(),
             listed: None,
             part: Part::Language,
+            layer: None,
+            layer_bytes: vec![0; spec.layers.len()],
         }
     }
 
     fn reading(self, origin: Origin<'a>) -> Self {
         match origin {
-            Origin::Files(files) => {
-                Self { tensors: Some(Tensors::new(files, self.destination.is_some())), ..self }
-            }
+            Origin::Files(files) => Self { tensors: Some(Tensors::new(files, self.is_loading())), ..self },
             Origin::Random(formats) => Self { random: Some(Generator::new(formats)), ..self },
         }
     }
@@ -141,20 +153,17 @@ impl<'a> Loader<'a> {
     }
 
     /// Finds a place for every tensor, and returns the number of weights and their sizes.
-    pub fn check(
-        origin: Origin<'a>,
-        files: Companions<'a>,
-        spec: &'a ModelSpec,
-    ) -> Result<(usize, TensorBytes)> {
+    pub fn check(origin: Origin<'a>, files: Companions<'a>, spec: &'a ModelSpec) -> Result<Checked> {
         let architecture = Architecture::of(spec)?;
         let mut loader = Self::new(spec, Capacity::NONE).reading(origin);
         loader.networks(files)?;
-        if let Some(random) = loader.random {
-            return Ok((random.parameters, random.bytes));
+        let layer_bytes = loader.layer_bytes;
+        if let Some(Generator { parameters, bytes, .. }) = loader.random {
+            return Ok(Checked { parameters, bytes, layer_bytes });
         }
         let mut tensors = loader.tensors.expect("the tensors that the loader was given");
         tensors.settle(architecture, spec)?;
-        Ok((tensors.parameters, tensors.bytes))
+        Ok(Checked { parameters: tensors.parameters, bytes: tensors.bytes, layer_bytes })
     }
 
     /// Allocates the plan first, so that a context that is too large fails before the weights are read.
@@ -162,7 +171,7 @@ impl<'a> Loader<'a> {
         origin: Origin<'a>,
         files: Companions<'a>,
         spec: &'a ModelSpec,
-        plan: &MemoryPlan,
+        plan: &'a MemoryPlan,
         device: &'a mut dyn Device,
         on_weight: &'a dyn Fn(usize),
     ) -> Result<Networks> {
@@ -173,11 +182,18 @@ impl<'a> Loader<'a> {
                 State::Recurrent(shape) => device.alloc_state(shape)?.0,
             })
         });
-        let states = states.collect::<Result<_>>()?;
+        let states = states.collect::<Result<Vec<_>>>()?.into_iter();
         let buffers = plan.buffers.iter().map(|&(scratch, rows)| device.alloc_buffer(rows, scratch.width));
         let buffers = buffers.collect::<Result<_, _>>()?;
         let ropes = spec.ropes.iter().map(|rope| device.load_rope(rope)).collect::<Result<_, _>>()?;
-        let destination = Some(Destination { device, on_weight, step_rows: plan.step_rows, buffers, states });
+        let destination = Some(Destination {
+            device,
+            on_weight,
+            step_rows: plan.step_rows,
+            buffers,
+            states,
+            share: &plan.share,
+        });
         let loader = Self { ropes, destination, ..Self::new(spec, plan.capacity) };
         loader.reading(origin).networks(files)
     }

@@ -32,7 +32,9 @@ impl Loader<'_> {
         self.note(name, 1, shape, Some(usage));
         if let Some(random) = &mut self.random {
             let request = random.request(1, shape, usage);
-            let Some(to) = &mut self.destination else { return Ok(Weight(UNLOADED)) };
+            let Some(to) = self.destination.as_mut().filter(|to| to.share.holds(self.layer)) else {
+                return Ok(Weight(UNLOADED));
+            };
             return Ok(to.device.load_weight(&random.matrix(request), usage)?);
         }
         let Some(from) = &mut self.tensors else { return Ok(Weight(UNLOADED)) };
@@ -46,7 +48,7 @@ impl Loader<'_> {
         from.parameters += matrix.rows() * matrix.cols();
         let total = if usage == Usage::Lookup { &mut from.bytes.embedding } else { &mut from.bytes.resident };
         *total += matrix.stored_bytes();
-        let Some(to) = &mut self.destination else { return Ok(Weight(UNLOADED)) };
+        let Some(to) = self.taker() else { return Ok(Weight(UNLOADED)) };
         (to.on_weight)(matrix.stored_bytes());
         Ok(to.device.load_weight(matrix, usage)?)
     }
@@ -89,7 +91,9 @@ impl Loader<'_> {
     fn random_set(&mut self, count: usize, shape: [usize; 2]) -> Result<WeightSet> {
         let Some(random) = &mut self.random else { return Ok(WeightSet(UNLOADED)) };
         let request = random.request(count, shape, Usage::Projection);
-        let Some(to) = &mut self.destination else { return Ok(WeightSet(UNLOADED)) };
+        let Some(to) = self.destination.as_mut().filter(|to| to.share.holds(self.layer)) else {
+            return Ok(WeightSet(UNLOADED));
+        };
         Ok(to.device.load_set(&vec![random.matrix(request); count])?)
     }
 
@@ -102,7 +106,7 @@ impl Loader<'_> {
                     if transpose { matrix.transposed_type().bytes_for(len) } else { matrix.stored_bytes() };
             }
         }
-        let Some(to) = &mut self.destination else { return Ok(WeightSet(UNLOADED)) };
+        let Some(to) = self.taker() else { return Ok(WeightSet(UNLOADED)) };
         if transpose {
             matrices = matrices.iter().map(Matrix::transposed).collect();
         }
@@ -128,12 +132,12 @@ impl Loader<'_> {
         self.note(name, 1, shape, None);
         if let Some(random) = &mut self.random {
             let values = random.vector(shape[0] * shape[1]);
-            let Some(to) = &mut self.destination else { return Ok(Vector(UNLOADED)) };
+            let Some(to) = self.taker() else { return Ok(Vector(UNLOADED)) };
             return Ok(to.device.load_vector(&values)?);
         }
         let Some(from) = &mut self.tensors else { return Ok(Vector(UNLOADED)) };
         let floats = from.floats(name, suffix, shape)?;
-        let Some(to) = &mut self.destination else { return Ok(Vector(UNLOADED)) };
+        let Some(to) = self.taker() else { return Ok(Vector(UNLOADED)) };
         Ok(to.device.load_vector(&convert(floats.read()?))?)
     }
 
@@ -156,7 +160,7 @@ impl Loader<'_> {
         Ok(self.destination.as_mut().map_or(Ok(Rope(UNLOADED)), |to| to.device.load_rope(spec))?)
     }
 
-    /// A norm without weights.
+    /// A norm without weights, which every share has.
     pub fn unit_norm(&mut self, width: usize) -> Result<Norm> {
         let weight = match &mut self.destination {
             Some(to) => to.device.load_vector(&vec![1.0; width])?,

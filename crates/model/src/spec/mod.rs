@@ -127,6 +127,11 @@ impl ModelSpec {
         Architecture::claimed(checkpoint, &Settings::of_model(checkpoint)?)
     }
 
+    /// The size of what passes from layer to layer for one row.
+    pub fn residual_bytes(&self) -> usize {
+        self.hidden_size * self.residual.streams() * size_of::<f32>()
+    }
+
     /// Whether any layer has routed experts.
     pub fn has_experts(&self) -> bool {
         self.layers.iter().any(|layer| matches!(layer.feed_forward, FeedForwardSpec::Experts(_)))

@@ -21,7 +21,7 @@ pub(crate) struct Tensors<'a> {
     pub checkpoint: &'a Checkpoint,
     pub scope: Scope,
     /// Whether the data will be used, and so should be checked too.
-    loading: bool,
+    pub loading: bool,
     /// For each of the checkpoint's tensors.
     taken: Vec<bool>,
     /// The weights taken, without padding.

@@ -6,6 +6,7 @@ mod layouts;
 mod passes;
 mod plan;
 mod refusals;
+mod split;
 
 use std::fs;
 use std::ops::Range;
