@@ -2,10 +2,14 @@
 
 use std::time::Instant;
 
-use ettin_model::{DraftPass, DrafterInfo, Encoding, Model};
+use ettin_model::{DraftPass, DrafterInfo, Encoding, MemoryPlan, Model, ModelSpec};
 use ettin_ops::{Batch, Unit};
 
 use crate::{Error, Result, Vision};
+
+const CHUNKS_PER_STAGE: usize = 4;
+/// With fewer, experts would be bound by reading their weights.
+const MIN_STAGED_ROWS: usize = 512;
 
 /// The sizes of a loaded model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +41,24 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// Those of a whole model's plan.
+    pub fn of(spec: &ModelSpec, plan: &MemoryPlan) -> Self {
+        Self {
+            vocab_size: spec.vocab_size,
+            context_len: plan.context_len,
+            trained_len: spec.context_len,
+            pages: plan.capacity.pages,
+            page_bytes: plan.unit_bytes(Unit::Page(0)),
+            lanes: plan.sequences,
+            checkpoints: if plan.uses_slots() { plan.capacity.slots - plan.sequences } else { 0 },
+            slot_bytes: plan.unit_bytes(Unit::Slot(0)),
+            step_rows: plan.step_rows,
+            wanted_rows: plan.wanted_rows,
+            feature_width: plan.feature_width,
+            vision: spec.tower.as_ref().map(Vision::from),
+        }
+    }
+
     /// The tokens of all its pages.
     pub fn pool_len(&self) -> usize {
         self.pages * ettin_ops::PAGE_TOKENS
@@ -45,6 +67,13 @@ impl Limits {
     /// The most tokens of an image. So many are kept encoded.
     pub fn image_tokens(&self) -> usize {
         self.vision.map_or(0, |vision| vision.sizing.max_tokens().min(self.pool_len()))
+    }
+
+    /// The rows in each step of a prompt of `len` tokens that passes through so many `stages`. Several all work
+    /// only once its first steps have reached the last of them, so then it takes more and shorter ones.
+    pub fn chunk_rows(&self, len: usize, stages: usize) -> usize {
+        let rows = if stages > 1 { len / (CHUNKS_PER_STAGE * stages) } else { self.step_rows };
+        rows.next_multiple_of(ettin_ops::PAGE_TOKENS).max(MIN_STAGED_ROWS).min(self.step_rows)
     }
 
     /// Whether a sequence can go back only to a checkpoint.
@@ -60,6 +89,25 @@ pub trait Backend: Send {
 
     /// Runs a batch, fills `features` with every row's, and lends the logits of its wanted rows.
     fn forward(&mut self, batch: &Batch, features: &mut Vec<f32>) -> Result<&[f32]>;
+
+    /// The devices that a step passes through. With several, steps are worth launching before others land.
+    fn stages(&self) -> usize {
+        1
+    }
+
+    /// Starts a batch, which may go on from the rows of any that has not landed. If it fails, its landing says so.
+    fn launch(&mut self, _: &Batch) {}
+
+    /// Ends the earliest launched batch, which is given again, as [`Self::forward`] would. Other calls may come
+    /// in between, if they change no page and touch no slot of a batch that has not landed.
+    fn land(&mut self, batch: &Batch, features: &mut Vec<f32>) -> Result<&[f32]> {
+        self.forward(batch, features)
+    }
+
+    /// Whether its lanes have [`logs`](ettin_model::Options::logs), as an engine's must.
+    fn has_logs(&self) -> bool {
+        true
+    }
 
     /// The drafters that it runs.
     fn drafters(&self) -> Vec<DrafterInfo>;
@@ -87,28 +135,17 @@ pub trait Backend: Send {
     fn import(&mut self, unit: Unit, bytes: &[u8]) -> Result<()>;
 }
 
-/// Its plan must have [`logs`](ettin_model::Options::logs).
 impl Backend for Model {
     fn limits(&self) -> Limits {
-        let plan = self.plan();
-        Limits {
-            vocab_size: self.spec().vocab_size,
-            context_len: plan.context_len,
-            trained_len: self.spec().context_len,
-            pages: plan.capacity.pages,
-            page_bytes: plan.unit_bytes(Unit::Page(0)),
-            lanes: plan.sequences,
-            checkpoints: if plan.uses_slots() { plan.capacity.slots - plan.sequences } else { 0 },
-            slot_bytes: plan.unit_bytes(Unit::Slot(0)),
-            step_rows: plan.step_rows,
-            wanted_rows: plan.wanted_rows,
-            feature_width: plan.feature_width,
-            vision: self.spec().tower.as_ref().map(Vision::from),
-        }
+        Limits::of(self.spec(), self.plan())
     }
 
     fn forward(&mut self, batch: &Batch, features: &mut Vec<f32>) -> Result<&[f32]> {
         Ok(self.forward_tapped(batch, features)?)
+    }
+
+    fn has_logs(&self) -> bool {
+        self.plan().capacity.logs > 0
     }
 
     fn drafters(&self) -> Vec<DrafterInfo> {
@@ -133,5 +170,59 @@ impl Backend for Model {
 
     fn import(&mut self, unit: Unit, bytes: &[u8]) -> Result<()> {
         Ok(self.device().import(unit, bytes)?)
+    }
+}
+
+impl Backend for Box<dyn Backend> {
+    fn limits(&self) -> Limits {
+        (**self).limits()
+    }
+
+    fn forward(&mut self, batch: &Batch, features: &mut Vec<f32>) -> Result<&[f32]> {
+        (**self).forward(batch, features)
+    }
+
+    fn stages(&self) -> usize {
+        (**self).stages()
+    }
+
+    fn launch(&mut self, batch: &Batch) {
+        (**self).launch(batch)
+    }
+
+    fn land(&mut self, batch: &Batch, features: &mut Vec<f32>) -> Result<&[f32]> {
+        (**self).land(batch, features)
+    }
+
+    fn has_logs(&self) -> bool {
+        (**self).has_logs()
+    }
+
+    fn drafters(&self) -> Vec<DrafterInfo> {
+        (**self).drafters()
+    }
+
+    fn draft(&mut self, pass: DraftPass) -> Result<()> {
+        (**self).draft(pass)
+    }
+
+    fn encode(&mut self, encoding: &mut Encoding) -> Result<bool> {
+        (**self).encode(encoding)
+    }
+
+    fn now(&self) -> Instant {
+        (**self).now()
+    }
+
+    fn copy(&mut self, from: Unit, to: Unit) -> Result<()> {
+        (**self).copy(from, to)
+    }
+
+    fn export(&mut self, unit: Unit, out: &mut Vec<u8>) -> Result<()> {
+        (**self).export(unit, out)
+    }
+
+    fn import(&mut self, unit: Unit, bytes: &[u8]) -> Result<()> {
+        (**self).import(unit, bytes)
     }
 }

@@ -54,6 +54,12 @@ pub enum Error {
     /// The model's arithmetic broke down.
     #[error("the model's logits are not finite; its weights are probably corrupt, so download it again")]
     NotFinite,
+    /// Another rank could not do its part.
+    #[error("{0}")]
+    Rank(String),
+    /// Another rank has stopped for good.
+    #[error("{0}; ettin is exiting, and must be started again")]
+    RankLost(String),
     /// The model or its device failed.
     #[error(transparent)]
     Model(Arc<ettin_model::Error>),
@@ -72,14 +78,15 @@ impl From<ettin_ops::DeviceError> for Error {
 }
 
 impl Error {
-    /// Whether the device has stopped for good, so that every later request would fail too.
+    /// Whether the device or a rank has stopped for good, so that every later request would fail too.
     pub fn is_device_lost(&self) -> bool {
-        matches!(self, Self::Model(error) if matches!(**error, ettin_model::Error::Device(ettin_ops::DeviceError::Lost(_))))
+        matches!(self, Self::RankLost(_))
+            || matches!(self, Self::Model(error) if matches!(**error, ettin_model::Error::Device(ettin_ops::DeviceError::Lost(_))))
     }
 
     /// Whether the request is at fault, and not the model or the device.
     pub fn is_bad_request(&self) -> bool {
-        !matches!(self, Self::NotFinite | Self::Model(_))
+        !matches!(self, Self::NotFinite | Self::Rank(_) | Self::RankLost(_) | Self::Model(_))
     }
 }
 

@@ -27,18 +27,10 @@ impl History {
     }
 
     /// Keeps as many of the first `len` tokens as the state allows.
-    pub fn rewind(&mut self, len: usize) {
-        if len < self.tokens.len() {
-            self.fall_back(len);
+    pub fn rewind(&mut self, mut len: usize) {
+        if len >= self.tokens.len() {
+            return;
         }
-    }
-
-    /// A step failed, and may have advanced the slot in some layers but not in others.
-    pub fn distrust_slot(&mut self) {
-        self.fall_back(self.tokens.len());
-    }
-
-    fn fall_back(&mut self, mut len: usize) {
         if self.has_slot_state {
             if self.snapshot_len > len {
                 self.snapshot_len = 0;

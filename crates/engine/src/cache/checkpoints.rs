@@ -60,6 +60,11 @@ impl Stops {
         self.0.last().map(|stop| (*stop.end(), self.0.len() == 1))
     }
 
+    /// Whether a checkpoint at `len` is wanted.
+    pub fn is_due(&self, len: usize) -> bool {
+        self.0.iter().any(|stop| *stop.start() <= len)
+    }
+
     /// Says whether a checkpoint at `len` is wanted, and forgets those that it stands for.
     pub fn reach(&mut self, len: usize) -> bool {
         let wanted = self.0.len();

@@ -27,7 +27,7 @@ impl Engine {
             let hit =
                 if job.request.reuses || query.is_exact { self.cache.find(query) } else { Hit::default() };
             if let Some((index, len)) = self.reader_of(query, hit.len).filter(|_| job.request.reuses) {
-                if self.limits.uses_slots() {
+                if self.limits.uses_slots() && len > self.running[index].launched_len(&self.cache) {
                     self.running[index].stops.add(len);
                 }
                 place += 1;
@@ -91,7 +91,17 @@ impl Engine {
         let index = self.running.partition_point(|running| running.job.id < job.id);
         self.running.insert(
             index,
-            Running { job, lane, settled: len, stops, rows: 0..0, settling: len, ending: None },
+            Running {
+                job,
+                lane,
+                settled: len,
+                stops,
+                rows: 0..0,
+                settling: len,
+                flights: 0,
+                ending: None,
+                is_abandoned: false,
+            },
         );
     }
 
@@ -134,7 +144,7 @@ impl Engine {
             self.batch.clear();
             running.rows = entry.len - 1..entry.len;
             running.settling = entry.len;
-            running.push(&mut self.batch, entry, &[], false);
+            running.push(&mut self.batch, entry, running.settled, &[], false);
             self.backend.forward(&self.batch, &mut self.speculator.features.step)?;
             running.settled = entry.len;
         }
@@ -142,8 +152,9 @@ impl Engine {
     }
 
     /// Gives every running sequence a page for its next token. If there is none, the latest requests go back
-    /// to the queue; the first always fits, since the pool holds a whole context.
-    pub(super) fn make_room(&mut self) {
+    /// to the queue; the first always fits, since the pool holds a whole context. Says whether that is done, which
+    /// it is not while a request that must go has rows in flight.
+    pub(super) fn make_room(&mut self) -> bool {
         let mut index = 0;
         while let Some(running) = self.running.get(index) {
             let (id, entry) = (running.job.id, self.cache.entry(running.job.id));
@@ -153,6 +164,9 @@ impl Engine {
                 continue;
             }
             let latest = self.running.len() - 1;
+            if self.running[latest].flights > 0 {
+                return false;
+            }
             let transcript = self.cache.entry(self.running[latest].job.id).transcript.clone();
             let job = self.stop(latest);
             // The cache must not file its next run under a name that is taken.
@@ -162,5 +176,6 @@ impl Engine {
             self.waiting.insert(place, Waiting { job, transcript });
             self.preemptions += 1;
         }
+        true
     }
 }

@@ -54,7 +54,11 @@ impl Pace {
 impl Engine {
     /// The tokens of a running sequence that can be computed now.
     pub(super) fn pending(&self, running: &Running) -> usize {
-        self.readable_len(running) - self.cache.entry(running.job.id).len
+        let awaits_checkpoint = running.flights > 0 && running.stops.is_due(running.settling);
+        if awaits_checkpoint || running.ending.is_some() {
+            return 0;
+        }
+        self.readable_len(running) - running.launched_len(&self.cache)
     }
 
     /// Whether all that a sequence lacks is the token that it last chose.
@@ -63,11 +67,14 @@ impl Engine {
         running.job.generated_tokens > 0 && entry.len + 1 == entry.transcript.tokens.len()
     }
 
-    /// Fills the batch: first the replies, then the prompts. Returns the number of each kind of row.
-    pub(super) fn compose(&mut self) -> [usize; 2] {
+    /// Fills the batch: first up to `most_replies`, then the prompts. Returns the number of each kind of row.
+    pub(super) fn compose(&mut self, most_replies: usize) -> [usize; 2] {
         let mut order = std::mem::take(&mut self.order);
         order.clear();
-        order.extend((0..self.running.len()).filter(|&index| self.is_replying(&self.running[index])));
+        let is_ready = |running: &Running| self.is_replying(running) && running.flights == 0;
+        order.extend(
+            (0..self.running.len()).filter(|&index| is_ready(&self.running[index])).take(most_replies),
+        );
         let replies = order.len();
         let is_reading = |running: &Running| !self.is_replying(running) && self.pending(running) > 0;
         order.extend((0..self.running.len()).filter(|&index| is_reading(&self.running[index])));
@@ -75,7 +82,10 @@ impl Engine {
         let earliest = order.get(replies).copied();
         order[replies..].sort_unstable_by_key(|&index| (self.pending(&self.running[index]), index));
 
-        let limit = if replies > 0 { self.pace.prompt_rows_beside_replies() } else { usize::MAX };
+        let jobs = order[replies..].iter().map(|&index| &self.running[index].job);
+        let unread_len = jobs.map(|job| job.prompt_len - job.cached_tokens).sum();
+        let limit = if most_replies > 0 { self.pace.prompt_rows_beside_replies() } else { usize::MAX };
+        let limit = limit.min(self.limits.chunk_rows(unread_len, self.backend.stages()));
         // Beside a prompt's rows a step is bound by arithmetic, and drafts would not pay.
         self.draft(if limit == 0 || replies == order.len() { &order[..replies] } else { &[] });
         self.batch.clear();
@@ -124,10 +134,12 @@ impl Engine {
     /// Adds up to `most` rows of a sequence, as run `place` of the batch, and its drafts. The rows are of one
     /// phase, and stop where it wants a checkpoint.
     fn push_run(&mut self, index: usize, most: usize, place: usize) {
-        let readable_len = self.readable_len(&self.running[index]);
+        let (start, readable_len) =
+            (self.running[index].launched_len(&self.cache), self.readable_len(&self.running[index]));
         let running = &mut self.running[index];
         let entry = self.cache.entry(running.job.id);
-        let (tokens, start) = (&entry.transcript.tokens, entry.len);
+        let tokens = &entry.transcript.tokens;
+        let settled = if running.flights > 0 { running.settling } else { running.settled };
         let (_, phase_end) = entry.transcript.phase_at(start);
         let mut end = readable_len.min(phase_end).min(start + most);
         running.settling = end;
@@ -139,14 +151,22 @@ impl Engine {
             }
         }
         running.rows = start..end;
-        running.push(&mut self.batch, entry, self.speculator.drafts(place), end == tokens.len());
+        running.push(&mut self.batch, entry, settled, self.speculator.drafts(place), end == tokens.len());
         self.encoder.fill(&mut self.batch, &running.job.request.images);
     }
 }
 
 impl Running {
-    /// Adds its rows to a batch, and then `drafts`. If it `samples`, the last row and the drafts are wanted.
-    pub(super) fn push(&self, batch: &mut Batch, entry: &Entry, drafts: &[u32], samples: bool) {
+    /// Adds its rows to a batch, from the state of `settled` tokens, and then `drafts`. If it `samples`, the last
+    /// row and the drafts are wanted.
+    pub(super) fn push(
+        &self,
+        batch: &mut Batch,
+        entry: &Entry,
+        settled: usize,
+        drafts: &[u32],
+        samples: bool,
+    ) {
         let (tokens, start, end) = (&entry.transcript.tokens, self.rows.start, self.rows.end);
         let pages = &entry.pages[..(end + drafts.len()).div_ceil(PAGE_TOKENS)];
         let rows = tokens[start..end].iter().chain(drafts).zip(start..);
@@ -155,6 +175,6 @@ impl Running {
             Past { len: start, slot: self.lane, pages, tokens: &tokens[..start] },
             rows.map(|(&token, at)| entry.layout.row(token, at, samples && at + 1 >= end)),
         );
-        batch.settle(self.settled..self.settling);
+        batch.settle(settled..self.settling);
     }
 }

@@ -8,12 +8,12 @@ use crate::cache::Cache;
 use crate::images::from_place;
 
 impl Running {
-    /// The picture that its next token belongs to.
+    /// The picture that its next token belongs to, if it goes on.
     fn picture(&self, cache: &Cache) -> Option<&Picture> {
-        let len = cache.entry(self.job.id).len;
+        let len = self.launched_len(cache);
         from_place(&self.job.request.images, len)
             .first()
-            .filter(|image| image.start <= len)
+            .filter(|image| image.start <= len && self.ending.is_none())
             .map(|image| &image.picture)
     }
 }
@@ -21,11 +21,11 @@ impl Running {
 impl Engine {
     /// How far a sequence can be computed with the images that are encoded.
     pub(super) fn readable_len(&self, running: &Running) -> usize {
-        let entry = self.cache.entry(running.job.id);
-        let missing = from_place(&running.job.request.images, entry.len)
+        let (entry, len) = (self.cache.entry(running.job.id), running.launched_len(&self.cache));
+        let missing = from_place(&running.job.request.images, len)
             .iter()
             .find(|image| !self.encoder.has(&image.picture));
-        missing.map_or(entry.transcript.tokens.len(), |image| image.start.max(entry.len))
+        missing.map_or(entry.transcript.tokens.len(), |image| image.start.max(len))
     }
 
     /// Gives a turn to the image that is under way, or else to the one that the earliest request waits for.

@@ -36,11 +36,15 @@ pub(super) struct Running {
     /// The tokens that the lane's recurrent state stands for. Any later ones are in its log.
     pub settled: usize,
     pub stops: Stops,
-    /// Its tokens in the step under way, without drafts, and how far that settles them.
+    /// Its tokens in its latest step, without drafts, and how far that settles them.
     pub rows: Range<usize>,
     pub settling: usize,
-    /// Set by the step that ends it.
+    /// Its steps that have not landed.
+    pub flights: usize,
+    /// Set by the step that ends it, and acted on once all have landed.
     pub ending: Option<crate::Result<Finish>>,
+    /// Whether it was cancelled in flight, and so gets no more events.
+    pub is_abandoned: bool,
 }
 
 impl Waiting {
@@ -71,6 +75,14 @@ impl Waiting {
             },
             transcript: Transcript { tokens, generated: std::iter::once(prompt_len..usize::MAX).collect() },
         }
+    }
+}
+
+impl Running {
+    /// Cancels it once its steps have landed. `None` if that was done before.
+    pub fn abandon(&mut self) -> Option<Outcome> {
+        self.ending.get_or_insert(Ok(Finish::Cancelled));
+        (!std::mem::replace(&mut self.is_abandoned, true)).then(|| self.job.outcome(Finish::Cancelled))
     }
 }
 

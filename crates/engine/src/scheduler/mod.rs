@@ -3,6 +3,7 @@
 mod admission;
 mod compose;
 mod encoding;
+mod flight;
 mod job;
 mod step;
 
@@ -11,7 +12,9 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use compose::Pace;
+use ettin_model::steps_under_way;
 use ettin_ops::{Batch, PAGE_TOKENS};
+use flight::Flight;
 use job::{Running, Waiting};
 
 use crate::cache::Cache;
@@ -42,6 +45,9 @@ pub struct Engine {
     batch: Batch,
     /// The running sequences that have rows in the batch, in its order.
     order: Vec<usize>,
+    /// The earliest first; and room for more.
+    flights: VecDeque<Flight>,
+    grounded: Vec<Flight>,
     pace: Pace,
     sampler: Sampler,
     speculator: Speculator,
@@ -66,7 +72,9 @@ pub struct Load {
 impl Engine {
     /// Takes a model.
     pub fn new(backend: impl Backend + 'static) -> Self {
-        let limits = backend.limits();
+        let (limits, depth) = (backend.limits(), steps_under_way(backend.stages()));
+        let table_len = limits.lanes * limits.context_len.div_ceil(PAGE_TOKENS);
+        let batch = || Batch::with_capacity(limits.step_rows, table_len);
         Self {
             speculator: Speculator::new(limits, backend.drafters()),
             replies: Vec::with_capacity(limits.lanes),
@@ -79,10 +87,9 @@ impl Engine {
             may_admit: false,
             requests: 0,
             preemptions: 0,
-            batch: Batch::with_capacity(
-                limits.step_rows,
-                limits.lanes * limits.context_len.div_ceil(PAGE_TOKENS),
-            ),
+            batch: batch(),
+            flights: VecDeque::with_capacity(depth),
+            grounded: (0..depth).map(|_| Flight::new(batch(), limits.lanes)).collect(),
             order: Vec::with_capacity(limits.lanes),
             pace: Pace::default(),
             sampler: Sampler::new(limits.vocab_size),
@@ -150,6 +157,7 @@ impl Engine {
     pub fn cancel(&mut self, id: RequestId) -> Option<Outcome> {
         self.may_admit = true;
         let job = match self.running.iter().position(|running| running.job.id == id) {
+            Some(index) if self.running[index].flights > 0 => return self.running[index].abandon(),
             Some(index) => self.stop(index),
             None => self.waiting.remove(self.waiting.iter().position(|waiting| waiting.job.id == id)?)?.job,
         };
@@ -160,7 +168,7 @@ impl Engine {
     pub fn outcome_so_far(&self, id: RequestId) -> Option<Outcome> {
         self.running
             .iter()
-            .find(|running| running.job.id == id)
+            .find(|running| running.job.id == id && !running.is_abandoned)
             .map(|running| running.job.outcome(Finish::Cancelled))
     }
 

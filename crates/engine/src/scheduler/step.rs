@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::flight::Part;
 use super::job::{Job, Running};
 use super::{Engine, Listener};
 use crate::cache::Entry;
@@ -12,32 +13,42 @@ use crate::{Error, Event, Finish, Result};
 impl Engine {
     /// Advances the requests by one pass of the model, if there are any.
     pub fn step(&mut self, listener: Listener) {
-        self.make_room();
-        self.admit(listener);
-        self.encode(listener);
-        if self.running.iter().all(|running| self.pending(running) == 0) {
-            return;
+        if self.make_room() {
+            self.admit(listener);
+            self.encode(listener);
+            while self.launch() {}
         }
-        let ([reply_rows, prompt_rows], started) = (self.compose(), self.backend.now());
-        self.forward(listener);
-        let time = self.backend.now() - started;
-        self.pace.record(prompt_rows, reply_rows > 0, time);
-        self.may_admit |= prompt_rows > 0;
-        if prompt_rows == 0 {
-            self.speculator.record_step(reply_rows, time);
+        let Some(mut flight) = self.flights.pop_front() else { return };
+        self.exchange(&mut flight);
+        self.order.clear();
+        for part in &flight.parts {
+            let index = self.running.partition_point(|running| running.job.id < part.id);
+            self.running[index].flights -= 1;
+            self.order.push(index);
+        }
+        self.land(&flight.parts, listener);
+        let time = self.backend.now() - flight.started;
+        self.pace.record(flight.prompt_rows, flight.has_replies, time);
+        self.may_admit |= flight.prompt_rows > 0;
+        if flight.prompt_rows == 0 && !flight.is_behind_prompt {
+            self.speculator.record_step(flight.reply_rows, time);
         }
 
         // Every lane takes its features first, since ending one may run the model again.
-        for index in 0..self.running.len() {
-            let Running { job, lane, rows, ending, .. } = &self.running[index];
+        for (place, part) in flight.parts.iter().enumerate() {
+            let index = self.order[place];
+            let Running { job, lane, ending, .. } = &self.running[index];
             let (lane, len) = (*lane, self.cache.entry(job.id).len);
             if !matches!(ending, Some(Err(_))) {
-                self.follow(index, if rows.len() > 1 { 0 } else { Speculator::SLACK });
+                self.follow(index, if part.rows.len() > 1 { 0 } else { Speculator::SLACK });
             }
             self.speculator.features.close(lane, len);
         }
+        self.grounded.push(flight);
         for index in (0..self.running.len()).rev() {
-            let Running { settled, stops, ending, .. } = &mut self.running[index];
+            let Running { settled, stops, ending, flights: 0, .. } = &mut self.running[index] else {
+                continue;
+            };
             let (is_due, mut ending) = (stops.reach(*settled), ending.take());
             if is_due && !matches!(ending, Some(Err(_))) {
                 ending = self.checkpoint(index).err().map(Err).or(ending);
@@ -48,9 +59,9 @@ impl Engine {
         }
     }
 
-    /// Runs the batch, and gives each sequence its rows.
-    fn forward(&mut self, listener: Listener) {
-        let mut logits = match self.backend.forward(&self.batch, &mut self.speculator.features.step) {
+    /// Lands the batch, and gives each sequence its rows.
+    fn land(&mut self, parts: &[Part], listener: Listener) {
+        let mut logits = match self.backend.land(&self.batch, &mut self.speculator.features.step) {
             Ok(logits) => logits,
             Err(error) => {
                 return self
@@ -60,17 +71,23 @@ impl Engine {
             }
         };
         self.speculator.features.open(&self.batch);
-        for (place, &index) in self.order.iter().enumerate() {
+        for (place, (&index, part)) in self.order.iter().zip(parts).enumerate() {
             let (running, drafts) = (&mut self.running[index], self.speculator.drafts(place));
             let entry = self.cache.entry_mut(running.job.id);
             let known = entry.transcript.tokens.len();
-            let wanted = if running.rows.end == known { 1 + drafts.len() } else { 0 };
+            let wanted = if part.rows.end == known { 1 + drafts.len() } else { 0 };
             let own = logits
                 .split_off(..wanted * self.limits.vocab_size)
                 .expect("there is a row for each wanted one");
             let rows = own.chunks_exact(self.limits.vocab_size);
-            running.ending = running.advance(entry, rows, drafts, &mut self.sampler, listener).transpose();
-            running.job.drafts += self.speculator.score(place, &entry.transcript.tokens[known..]);
+            if !matches!(running.ending, Some(Err(_))) {
+                (entry.len, running.settled) = (part.rows.end, part.settling);
+            }
+            if running.ending.is_none() {
+                running.ending =
+                    running.advance(entry, rows, drafts, &mut self.sampler, listener).transpose();
+                running.job.drafts += self.speculator.score(place, &entry.transcript.tokens[known..]);
+            }
             if !self.limits.uses_slots() {
                 running.settled = entry.len;
             }
@@ -78,10 +95,15 @@ impl Engine {
     }
 
     pub(super) fn end(&mut self, index: usize, ending: Result<Finish>, listener: Listener) {
+        if self.running[index].flights > 0 {
+            return self.running[index].ending = Some(ending);
+        }
         let id = self.running[index].job.id;
         let result = ending.map(|finish| self.running[index].job.outcome(finish));
         // The reply goes out before its checkpoint is copied.
-        let _ = listener(id, Event::End(result.clone()));
+        if !self.running[index].is_abandoned {
+            let _ = listener(id, Event::End(result.clone()));
+        }
         let Err(error) = result else { return drop(self.stop(index)) };
         // A failed step may have advanced the lane in some layers, and a NaN may be anywhere.
         self.running.remove(index);
@@ -95,7 +117,7 @@ impl Engine {
 }
 
 impl Running {
-    /// Takes in its rows of a step. If it has `logits`, it samples from each row in turn for as long as that
+    /// Reports its rows of a step. If it has `logits`, it samples from each row in turn for as long as that
     /// gives the draft that the next row was computed from.
     fn advance<'a>(
         &mut self,
@@ -106,7 +128,6 @@ impl Running {
         listener: Listener,
     ) -> Result<Option<Finish>> {
         let job = &mut self.job;
-        (entry.len, self.settled) = (self.rows.end, self.settling);
         if job.generated_tokens == 0 {
             let event = Event::Prefill { cached: job.cached_tokens, done: entry.len, total: job.prompt_len };
             if listener(job.id, event).is_break() {

@@ -3,6 +3,7 @@
 
 mod controller;
 mod costs;
+mod drafts;
 mod features;
 mod ngrams;
 mod odds;
@@ -11,6 +12,7 @@ mod passes;
 use std::time::Duration;
 
 use controller::{Controller, Offer};
+pub(crate) use drafts::Drafts;
 use ettin_model::{DraftKind, DrafterInfo};
 use ettin_ops::{Batch, FIRST_IMAGE_ID, PAGE_TOKENS, SPARE_TOKENS};
 use features::Features;
@@ -217,28 +219,6 @@ impl Speculator {
             let entry = cache.entry_mut(reply.id);
             entry.transcript.tokens.truncate(entry.len + 1);
         }
-    }
-
-    /// The drafts that the model is to check for reply `index` of the step.
-    pub fn drafts(&self, index: usize) -> &[u32] {
-        self.offers.get(index).map_or(&[], |offer| &offer.chosen.tokens[..offer.checked])
-    }
-
-    /// Learns from the tokens that the model chose for reply `index`, and returns how its drafts fared.
-    pub fn score(&mut self, index: usize, chosen: &[u32]) -> Acceptance {
-        let Some(offer) = self.offers.get(index) else { return Acceptance::default() };
-        offer.ngram.score(chosen, &mut self.controller.ngram_odds);
-        self.drafter
-            .iter()
-            .for_each(|&drafter| offer.drafted.score(chosen, &mut self.controller.records[drafter].odds));
-        let drafts = &offer.chosen.tokens[..offer.checked];
-        let own = Acceptance {
-            drafted: drafts.len(),
-            accepted: drafts.iter().zip(chosen).take_while(|(a, b)| a == b).count(),
-        };
-        let is_ngram = offer.ngram.tokens[..offer.ngram.len].starts_with(drafts);
-        self.tallies[self.drafter.filter(|_| !is_ngram).unwrap_or(self.drafters.len())] += own;
-        own
     }
 
     /// Times a step in which only replies had rows.

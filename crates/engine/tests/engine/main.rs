@@ -11,6 +11,7 @@ mod requests;
 mod reuse;
 mod sequence;
 mod speculation;
+mod staged;
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;

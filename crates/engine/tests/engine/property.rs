@@ -11,6 +11,7 @@ use fastrand::Rng;
 use crate::images::show;
 use crate::mock::{Mock, VISION};
 use crate::mock_drafter::MockDrafter;
+use crate::staged::Staged;
 use crate::{Replies, cold, random_tokens, request};
 
 fn random_limits(rng: &mut Rng) -> Limits {
@@ -57,6 +58,15 @@ fn random_request(rng: &mut Rng, texts: &[Request], Limits { context_len, vision
 
 #[test]
 fn nothing_leaks_and_no_sequence_ever_gets_another_s_state() {
+    run_at_random(|mock, _| Engine::new(mock));
+}
+
+#[test]
+fn nor_when_steps_overlap_on_several_devices() {
+    run_at_random(|mock, seed| Engine::new(Staged::new(mock, 2 + seed as usize % 3, seed)));
+}
+
+fn run_at_random(engine_of: fn(Mock, u64) -> Engine) {
     let (mut hits, mut preemptions, mut failures, mut accepted, mut images) = (0, 0, 0, 0, 0);
     for seed in 0..90 {
         let (mut rng, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
@@ -82,7 +92,7 @@ fn nothing_leaks_and_no_sequence_ever_gets_another_s_state() {
         for _restart in 0..2 {
             let (mock, mut replies, mut open) =
                 (mock().with_drafters(drafters.clone()), Replies::default(), BTreeMap::new());
-            let (counters, mut engine) = (mock.counters.clone(), Engine::new(mock));
+            let (counters, mut engine) = (mock.counters.clone(), engine_of(mock, seed));
             engine.speculate(speculation);
             if disk_bytes > 0 {
                 engine = engine.with_disk(Disk::open(folder.path(), disk_bytes, b"").unwrap());
