@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
-use crate::{commands, report, spelling};
+use crate::{commands, ranks, report, spelling};
 
 /// Runs language models from GGUF, EXL3 and safetensors.
 #[derive(Parser)]
@@ -20,7 +20,7 @@ pub fn main() -> ExitCode {
     report::use_stderr();
     let words = spelling::respell(&Cli::command(), std::env::args_os());
     let result = match Cli::try_parse_from(&words) {
-        Ok(cli) => cli.command.run(&words[2..]),
+        Ok(cli) => ranks::run(cli.command, &words[2..]),
         Err(error)
             if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
         {

@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use ettin_engine::Engine;
+use ettin_engine::{Backend, Engine};
 use ettin_formats::Checkpoint;
-use ettin_model::{Blueprint, DraftFiles, Model, Options, Sharing};
+use ettin_model::{Blueprint, DraftFiles, MemoryPlan, Model, ModelSpec, Options, Sharing};
 use ettin_ops::{Device, Precision};
 use ettin_server::Loading;
 
@@ -17,6 +17,7 @@ use crate::caching::DiskArgs;
 use crate::drafting::{self, DraftArgs};
 use crate::images::{Tower, TowerArgs};
 use crate::memory::{self, Guard};
+use crate::ranks;
 use crate::report::{self, count};
 
 impl ModelArgs {
@@ -116,7 +117,11 @@ impl EngineArgs {
             Some((budget, _)) => budget.guard.get_or_init(|| Guard::new(&budget.args, &processor)).clone(),
             None => Guard::new(&self.compute.memory, &processor),
         };
-        let guard = whole.within(self.compute.memory.memory);
+        let guard = whole.within(self.compute.memory.memory).with_ranks(
+            (&plain, Some(&checkpoint)),
+            (&processor, device.as_ref()),
+            Precision::Fast,
+        )?;
         let wishes = self.compute.memory.over(Options::default(), plain.spec());
         let (blueprint, drafters, mut options) =
             fit_companions(&guard, &plain, (tower.as_ref(), &drafters), wishes, serving)
@@ -137,13 +142,16 @@ impl EngineArgs {
         );
         let (checkpoints, plan) =
             (Vec::from_iter([&checkpoint].into_iter().chain(others)), blueprint.plan(&options)?);
-        let disk = serving.disk.map_or(Ok(None), |disk| {
-            disk.open(&checkpoints, blueprint.spec(), &plan, &device.state_layout())
-        })?;
+        let layout = ranks::state_layout(&guard, &blueprint, &options, device.as_ref())?;
+        let disk = serving
+            .disk
+            .map_or(Ok(None), |disk| disk.open(&checkpoints, blueprint.spec(), &plan, &layout))?;
         let loading = serving.tenancy.map(|(_, loading)| loading);
-        loading.inspect(|loading| loading.claim(plan.total_bytes(), whole.budget_bytes()));
+        loading.inspect(|loading| {
+            loading.claim(plan.total_bytes(), whole.budget_bytes().max(guard.budget_bytes()))
+        });
         let on_progress = |share| _ = loading.inspect(|loading| loading.report(share));
-        let mut engine = Engine::new(model(&blueprint, &options, &guard, device, &on_progress)?);
+        let mut engine = Engine::new(backend(&blueprint, &options, &guard, device, &on_progress)?);
         let speculation = serving.drafts.speculation();
         engine.speculate(speculation);
         let mut names = drafting::describe(drafters);
@@ -189,6 +197,20 @@ pub fn fit_companions<'a>(
     }
 }
 
+/// As [`model`], but over the guard's ranks if it has any.
+pub fn backend(
+    blueprint: &Blueprint,
+    options: &Options,
+    guard: &Guard,
+    device: Box<dyn Device>,
+    on_progress: &dyn Fn(f32),
+) -> Result<Box<dyn Backend>> {
+    Ok(match guard.team() {
+        Some(team) => Box::new(ranks::load(team, blueprint, options, device, on_progress)?),
+        None => Box::new(model(blueprint, options, guard, device, on_progress)?),
+    })
+}
+
 /// Loads a checked model onto a device with the options that `guard` fitted, and logs what it takes.
 pub fn model(
     blueprint: &Blueprint,
@@ -208,8 +230,12 @@ pub fn model(
         plan.context_len,
     ));
     report::note(format_args!("memory: budget {}; plan {}", guard.budget(), memory::describe(plan)));
+    warn_of_context(spec, plan);
+    Ok(model)
+}
+
+pub fn warn_of_context(spec: &ModelSpec, plan: &MemoryPlan) {
     if plan.context_len > spec.context_len {
         report::note(format_args!("warning: the model was made for at most {} tokens", spec.context_len));
     }
-    Ok(model)
 }

@@ -1,8 +1,13 @@
 //! The memory guard: fits a model to what there is, and puts the outcome into words.
 
+use std::sync::Arc;
+
 use anyhow::{Result, anyhow};
-use ettin_model::{Blueprint, Fit, Limit, LimitKind, MemoryPlan, Options, Sharing, Shortfall, fit};
+use ettin_model::{
+    Blueprint, Fit, Limit, LimitKind, Member, MemoryPlan, Options, Sharing, Shortfall, Split, fit,
+};
 use ettin_ops::{PAGE_TOKENS, Workspace};
+use ettin_ranks::Team;
 
 use crate::args::{CACHE_TYPES, MemoryArgs};
 use crate::available;
@@ -20,6 +25,7 @@ enum Room {
     Unknown,
     Host(Limit),
     Gpu(GpuMemory),
+    Ranks(Arc<Team>),
 }
 
 /// The memory that a model may take.
@@ -58,11 +64,37 @@ impl Guard {
         Self { room: room.unwrap_or(self.room.clone()), ..*self }
     }
 
+    /// In place of its own memory, that of all the ranks.
+    pub fn with_team(self, team: Arc<Team>) -> Self {
+        Self { room: Room::Ranks(team), ..self }
+    }
+
+    pub fn team(&self) -> Option<&Arc<Team>> {
+        if let Room::Ranks(team) = &self.room { Some(team) } else { None }
+    }
+
+    /// Whether the user set the budget.
+    pub fn is_given(&self) -> bool {
+        matches!(self.room, Room::Host(Limit { kind: LimitKind::Given, .. }))
+    }
+
+    /// This process as one of several that hold a model.
+    pub fn member(&self) -> Member {
+        Member {
+            budget_bytes: self.budget_bytes(),
+            process_bytes: self.process_bytes,
+            workspace: self.workspace,
+        }
+    }
+
     pub fn budget_bytes(&self) -> usize {
         match &self.room {
             Room::Unknown => usize::MAX,
             Room::Host(limit) => limit.budget_bytes(),
             Room::Gpu(memory) => memory.budget_bytes(),
+            Room::Ranks(team) => {
+                team.members().iter().map(|member| member.budget_bytes).fold(0, usize::saturating_add)
+            }
         }
     }
 
@@ -70,17 +102,19 @@ impl Guard {
     pub fn fit(&self, blueprint: &Blueprint, options: Options, sharing: Option<Sharing>) -> Result<Options> {
         let options = Options { process_bytes: self.process_bytes, workspace: self.workspace, ..options };
         let (spec, tensors, budget_bytes) = (blueprint.spec(), blueprint.bytes(), self.budget_bytes());
-        let fitted = match sharing {
-            Some(sharing) => sharing.fit(spec, tensors, &options, budget_bytes)?,
-            None => fit(spec, tensors, &options, budget_bytes)?,
+        let fitted = match (self.team(), sharing) {
+            (Some(team), _) => Split::new(blueprint, &team.members())?.fit(&options, sharing)?,
+            (None, Some(sharing)) => sharing.fit(spec, tensors, &options, budget_bytes)?,
+            (None, None) => fit(spec, tensors, &options, budget_bytes)?,
         };
         let shortfall = match fitted {
             Fit::Within(options) => return Ok(options),
             Fit::Over(shortfall) => shortfall,
         };
-        let missing_bytes = shortfall.needed_bytes - self.budget_bytes();
+        let missing_bytes = shortfall.needed_bytes.saturating_sub(budget_bytes);
         let (place, remedy) = match &self.room {
             Room::Gpu(memory) => ("the GPU's memory", memory.remedy(missing_bytes)),
+            Room::Ranks(_) => ("the ranks' memory", Some("add a rank".to_owned())),
             _ => ("memory", None),
         };
         Err(anyhow!(
@@ -99,6 +133,9 @@ impl Guard {
         let source = match &self.room {
             Room::Unknown => return "unknown size (set one with --memory)".to_owned(),
             Room::Gpu(memory) => memory.source(),
+            Room::Ranks(team) => {
+                Vec::from_iter(team.members().iter().map(|member| size(member.budget_bytes))).join(" + ")
+            }
             Room::Host(limit) => {
                 let (available, reserve) = (size(limit.available_bytes), size(limit.reserve_bytes));
                 match limit.kind {

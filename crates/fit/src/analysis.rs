@@ -1,6 +1,6 @@
 //! For each format, what the memory plan needs and whether it fits.
 
-use ettin_model::{Fit, MemoryPlan, Options, fit};
+use ettin_model::{Fit, MemoryPlan, Options, fit, link_bytes};
 use ettin_ops::{CacheType, PAGE_TOKENS, SPARE_TOKENS, Workspace};
 use serde::Serialize;
 
@@ -87,7 +87,8 @@ impl Question {
         let plan = MemoryPlan::new(&weights.spec, weights.tensors, &options)?;
         let layer_bytes = weights.tensors.resident / weights.spec.layers.len();
         let each = plan.buffer_bytes() + plan.working_bytes + plan.process_bytes + layer_bytes;
-        Ok((plan.total_bytes().saturating_add((self.devices - 1) * each), plan.step_rows))
+        let more = (self.devices - 1) * each + self.devices * link_bytes(&weights.spec, &plan, self.devices);
+        Ok((plan.total_bytes().saturating_add(more), plan.step_rows))
     }
 
     /// The step that loading would choose, which shrinks before a model is refused.
@@ -253,13 +254,16 @@ pub fn analyse(subject: &Subject, question: &Question) -> Result<Analysis> {
     let contexts = (0..=16).map(|step| (model_context.max(context_len) * step / 16).max(1));
     let memory_by_context =
         contexts.map(|len| Ok([len, question.needs(selected, len, None)?.0])).collect::<Result<_>>()?;
-    let obstacles = hardware
-        .obstacle
-        .as_deref()
-        .into_iter()
-        .chain((devices > 1).then_some("it runs a model on one device"));
+    let layers = subject.outline.spec.layers.len();
+    let obstacles = hardware.obstacle.clone().into_iter();
+    let obstacles =
+        obstacles.chain((devices > layers).then(|| format!("it has only {layers} layers to share")));
     let mut notes = Vec::from_iter(obstacles.map(|cause| format!("ettin itself cannot run this: {cause}.")));
     let ettin_runs = notes.is_empty();
+    notes.extend(
+        (ettin_runs && devices > 1)
+            .then(|| "Several devices need mpirun, and a build with the mpi feature.".to_owned()),
+    );
     notes.extend(
         (context_len > model_context)
             .then(|| format!("The model was made for at most {model_context} tokens.")),

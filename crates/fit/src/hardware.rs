@@ -1,4 +1,4 @@
-//! Devices, and the links between them.
+//! Devices.
 
 use ettin_model::Limit;
 use serde::Serialize;
@@ -170,33 +170,5 @@ impl Hardware {
             is_cpu: false,
             obstacle: obstacle.map(str::to_owned),
         }
-    }
-}
-
-/// What joins devices. Its rate is the nominal one, and its delay an estimate.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Link {
-    /// Its name.
-    pub name: &'static str,
-    /// Bytes a second.
-    pub bandwidth: f64,
-    /// Seconds for a message.
-    pub delay: f64,
-}
-
-impl Link {
-    /// The known ones. The first is the default.
-    pub const ALL: [Self; 6] = [
-        Self { name: "pcie", bandwidth: 32e9, delay: 20e-6 },
-        Self { name: "nvlink", bandwidth: 450e9, delay: 10e-6 },
-        Self { name: "usb4", bandwidth: 2.5e9, delay: 100e-6 },
-        Self { name: "10gbe", bandwidth: 1.25e9, delay: 100e-6 },
-        Self { name: "2.5gbe", bandwidth: 0.3125e9, delay: 200e-6 },
-        Self { name: "1gbe", bandwidth: 0.125e9, delay: 250e-6 },
-    ];
-
-    /// The one with this name.
-    pub fn named(name: &str) -> Result<Self> {
-        names::find("link", name, Self::ALL, |link| vec![link.name.to_owned()])
     }
 }

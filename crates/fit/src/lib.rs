@@ -3,6 +3,7 @@
 mod analysis;
 pub mod ceilings;
 mod hardware;
+mod link;
 mod names;
 pub mod quantity;
 mod query;
@@ -12,7 +13,8 @@ mod speed;
 mod subject;
 
 pub use analysis::{Analysis, ContextLimit, Question, Row, analyse};
-pub use hardware::{Hardware, Link, Stated};
+pub use hardware::{Hardware, Stated};
+pub use link::{Crossing, Link};
 pub use query::{Query, catalogue};
 pub use scorecard::{Score, scorecard, scores};
 pub use speed::{Figure, Speed};

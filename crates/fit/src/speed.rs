@@ -7,7 +7,7 @@ use ettin_ops::{Reach, Unit};
 use serde::Serialize;
 
 use crate::recipes::is_routed;
-use crate::{Basis, Question, Result, Subject, Weights};
+use crate::{Basis, Crossing, Question, Result, Subject, Weights};
 
 /// Shares of the bandwidth that decoding uses: on a GPU, and on a CPU with blocks and with a trellis.
 const GPU_READING: f64 = 0.88;
@@ -124,11 +124,8 @@ pub(crate) fn predict(
     let read = |rows| {
         weights.tensors.resident as f64 - weights.routed_bytes as f64 * (1.0 - routed_share(spec, rows))
     };
-    // Devices hold layers, so a row's residual crosses each link once.
-    let crossing = |rows: usize| {
-        let bytes = rows * spec.hidden_size * spec.residual.streams() * size_of::<f32>();
-        (devices - 1) as f64 * (2.0 * link.delay + bytes as f64 / link.bandwidth)
-    };
+    let hop = |rows| link.hop_seconds(Crossing::of(spec, devices, rows));
+    let crossing = |rows| Crossing::of(spec, devices, rows).hops as f64 * hop(rows);
 
     let bytes = read(users) + users as f64 * state_bytes(spec, question.options(users), context_len)?;
     let computing = arithmetic.map_or(0.0, |rate| 2.0 * users as f64 * products(subject, context_len) / rate);
@@ -148,11 +145,7 @@ pub(crate) fn predict(
         let computing = 2.0 * context_len as f64 * (products(subject, context_len / 2) - head) / rate;
         let step = (computing / steps as f64).max(read(rows) / reading) + fixed;
         // Steps follow each other through the devices.
-        Figure::estimate(
-            step + crossing(rows)
-                + (steps - 1) as f64
-                    * (step / devices as f64).max(crossing(rows) / (devices - 1).max(1) as f64),
-        )
+        Figure::estimate(step + crossing(rows) + (steps - 1) as f64 * (step / devices as f64).max(hop(rows)))
     });
     Ok(Some(Speed {
         decode: Figure { value: decode, basis: Basis::Range, range: Some([decode * (1.0 - SPREAD), most]) },

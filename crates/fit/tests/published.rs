@@ -113,7 +113,8 @@ fn users_cache_types_residents_devices_and_prices_each_have_their_effect() {
     assert_eq!(with(json!({"quantization": "3.05bpw"})).1.selected, "EXL3-3");
     assert!(ask(json!({"model": "glm", "memory": "2GB", "devices": 64})).best.is_none());
     let (split, two) = with(json!({"devices": 2, "link": "USB4"}));
-    assert!(!two.ettin_runs && two.budget_bytes == 2 * alone.budget_bytes && decode(&split) < decode(&one));
+    assert!(two.ettin_runs && two.notes[0].contains("mpirun"));
+    assert!(two.budget_bytes == 2 * alone.budget_bytes && decode(&split) < decode(&one));
     assert!(
         split.speed.unwrap().first_token_seconds.unwrap().value
             < 0.6 * one.speed.unwrap().first_token_seconds.unwrap().value

@@ -1,5 +1,5 @@
 //! Times ettin beside llama.cpp, ik_llama.cpp and ExLlamaV3's CPU kernel, and prints the ratios as Markdown.
-//! It also times ettin against itself, at depth and with drafts, and soaks its server. Internal to ettin.
+//! It also times ettin against itself, at depth, with drafts and over ranks, and soaks its server. Internal to ettin.
 //!
 //! A machine's speed drifts from minute to minute, so the engines run in turn, and a result is the
 //! median of the rounds' ratios.
@@ -14,6 +14,7 @@ mod models;
 mod overhead;
 mod packs;
 mod program;
+mod ranks;
 mod rounds;
 mod server;
 mod soak;
@@ -68,6 +69,9 @@ struct Args {
     /// A model on which to compare decoding at depths of 131,072 and 4,096
     #[arg(long, value_name = "MODEL", group = "test")]
     depth: Option<PathBuf>,
+    /// A model on which to compare two ranks of one thread with one; needs Open MPI
+    #[arg(long, value_name = "MODEL", group = "test")]
+    ranks: Option<PathBuf>,
     /// A chat model that rewrites a pasted file, with drafts and without
     #[arg(long, value_name = "MODEL", group = "test")]
     edit: Option<PathBuf>,
@@ -140,9 +144,10 @@ fn run(args: Args) -> Result<()> {
     {
         program::check_exists(path)?;
     }
-    for path in [&args.verify, &args.streams, &args.depth, &args.edit, &args.soak, &args.overhead]
-        .into_iter()
-        .flatten()
+    for path in
+        [&args.verify, &args.streams, &args.depth, &args.edit, &args.soak, &args.overhead, &args.ranks]
+            .into_iter()
+            .flatten()
     {
         Checkpoint::open(path)?;
     }
@@ -154,7 +159,8 @@ fn run(args: Args) -> Result<()> {
     if cfg!(debug_assertions) {
         println!("This is a debug build, whose figures mean nothing: add --release.");
     }
-    let ettin = || args.ettin.clone().map_or_else(program::find_ettin, Ok);
+    let features = if args.ranks.is_some() { "mpi" } else { "" };
+    let ettin = || args.ettin.clone().map_or_else(|| program::find_ettin(features), Ok);
     let peers = models::Peers { llama: args.llama_bench.as_deref(), ik: args.ik_bench.as_deref() };
     if !models.is_empty() {
         print!("\n{}", models::compare(&ettin()?, &peers, &models, &method)?);
@@ -182,6 +188,9 @@ fn run(args: Args) -> Result<()> {
     }
     if let Some(model) = &args.depth {
         print!("\n{}", depth::compare(&ettin()?, model, &method)?);
+    }
+    if let Some(model) = &args.ranks {
+        print!("\n{}", ranks::compare(&ettin()?, model, &method)?);
     }
     if let Some(model) = &args.edit {
         print!("\n{}", drafts::edit(&ettin()?, model, &method)?);

@@ -26,8 +26,8 @@ pub fn both_outputs(command: &mut Command) -> Result<[String; 2]> {
     Ok([String::from_utf8_lossy(&output.stdout).into_owned(), errors.into_owned()])
 }
 
-/// Under `cargo run` this builds ettin, so that a stale program is never measured.
-pub fn find_ettin() -> Result<PathBuf> {
+/// Under `cargo run` this builds ettin with these `features`, so that a stale program is never measured.
+pub fn find_ettin(features: &str) -> Result<PathBuf> {
     let Some(cargo) = std::env::var_os("CARGO") else {
         let sibling = std::env::current_exe()?.with_file_name("ettin");
         ensure!(sibling.is_file(), "there is no {}; build it, or give --ettin PATH", sibling.display());
@@ -38,7 +38,7 @@ pub fn find_ettin() -> Result<PathBuf> {
         executable: PathBuf,
     }
     let mut build = Command::new(cargo);
-    build.args(["build", "--release", "--message-format=json-render-diagnostics"]);
+    build.args(["build", "--release", "--features", features, "--message-format=json-render-diagnostics"]);
     build.args(["--manifest-path", concat!(env!("CARGO_MANIFEST_DIR"), "/../ettin/Cargo.toml")]);
     // Some build scripts watch the variables that `cargo run` sets, and would build again.
     for (name, _) in std::env::vars_os() {

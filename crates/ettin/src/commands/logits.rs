@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     #[command(flatten)]
-    engine: EngineArgs,
+    pub(super) engine: EngineArgs,
     #[command(flatten)]
     tower: TowerArgs,
 }
@@ -96,15 +96,14 @@ pub fn run(args: Args) -> Result<()> {
         out.display()
     );
 
-    let mut blueprint = Blueprint::new(&checkpoint)?;
+    let plain = Blueprint::new(&checkpoint)?;
     let tower = if args.images.is_empty() {
         None
     } else {
-        args.tower.find(&checkpoint, &blueprint, &engine.model, true)?
+        args.tower.find(&checkpoint, &plain, &engine.model, true)?
     };
-    if let Some(tower) = &tower {
-        blueprint = blueprint.with_tower(&tower.files)?;
-    }
+    let seeing = tower.as_ref().map(|tower| plain.with_tower(&tower.files)).transpose()?;
+    let blueprint = seeing.as_ref().unwrap_or(&plain);
     let (tokens, images) = args.prompt(blueprint.spec().tower.as_ref())?;
     let (prompt, rest) = tokens
         .split_at_checked(args.prefill.unwrap_or(tokens.len()))
@@ -113,9 +112,13 @@ pub fn run(args: Args) -> Result<()> {
     let wanted_rows = LOGITS_BYTES / (vocab_size * size_of::<f32>());
     let (context_len, key_type, value_type) = (Some(tokens.len()), cache_type, cache_type);
     let defaults = Options { context_len, wanted_rows, key_type, value_type, ..Options::default() };
-    let guard = Guard::new(&engine.compute.memory, &processor);
+    let guard = Guard::new(&engine.compute.memory, &processor).with_ranks(
+        (&plain, Some(&checkpoint)),
+        (&processor, device.as_ref()),
+        precision,
+    )?;
     let options = engine.compute.memory.over(defaults, blueprint.spec());
-    let options = guard.fit(&blueprint, options, None).with_context(|| engine.model.name())?;
+    let options = guard.fit(blueprint, options, None).with_context(|| engine.model.name())?;
     let plan = blueprint.plan(&options)?;
     ettin_engine::check_tokens(&tokens, vocab_size, tokens.len(), plan.context_len)?;
 
@@ -126,7 +129,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut file = BufWriter::new(File::create(&partial).with_context(unwritable)?);
     let partial = TempPath::try_from_path(partial).with_context(unwritable)?;
     write_header(&mut file, tokens.len(), vocab_size).with_context(unwritable)?;
-    let mut sequence = Sequence::new(load::model(&blueprint, &options, &guard, device, &|_| {})?);
+    let mut sequence = Sequence::new(load::backend(blueprint, &options, &guard, device, &|_| {})?);
     sequence.show(&tokens, images)?;
     let prefill = prompt.chunks(plan.wanted_rows).map(|chunk| (chunk, Phase::Prefill));
     for (chunk, phase) in prefill.chain(rest.chunks(1).map(|chunk| (chunk, Phase::Decode))) {

@@ -42,6 +42,19 @@ pub enum Command {
 }
 
 impl Command {
+    /// What it asks of a rank, if it can run on several.
+    pub fn part(&self) -> anyhow::Result<crate::ranks::Part<'_>> {
+        match self {
+            Self::Serve(args) => args.part(),
+            Self::Run(args) => Ok(args.engine.part()),
+            Self::Bench(args) => args.part(),
+            Self::Logits(args) => Ok(args.engine.part()),
+            _ => anyhow::bail!(
+                "only serve, run, bench and logits run on several ranks; start this without mpirun"
+            ),
+        }
+    }
+
     /// `words` are those that its arguments were parsed from.
     pub fn run(self, words: &[std::ffi::OsString]) -> anyhow::Result<()> {
         match self {

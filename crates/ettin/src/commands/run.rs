@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long = "image", value_name = "FILE")]
     images: Vec<PathBuf>,
     #[command(flatten)]
-    engine: EngineArgs,
+    pub(super) engine: EngineArgs,
     #[command(flatten)]
     replies: ReplyArgs,
     #[command(flatten)]

@@ -11,7 +11,8 @@ use ettin_server::{Prompt, Request};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Format, spread};
+use super::Format;
+use super::record::spread;
 use crate::args::EngineArgs;
 use crate::drafting::DraftArgs;
 use crate::generation::Replies;

@@ -2,25 +2,28 @@
 
 mod drafts;
 mod kernels;
+mod record;
 mod synthetic;
+mod timing;
 mod workloads;
 
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ettin_engine::{Sequence, Wanted};
+use ettin_engine::Sequence;
 use ettin_model::{Blueprint, MAX_CONTEXT_LEN, Options};
-use ettin_ops::{PAGE_TOKENS, Phase, Precision, SPARE_TOKENS};
-use serde::Serialize;
+use ettin_ops::{PAGE_TOKENS, Precision, SPARE_TOKENS};
 
+use self::record::{Ranks, Record, Setup};
 use self::synthetic::SyntheticArgs;
+use self::timing::Test;
 use crate::args::{ComputeArgs, EngineArgs, Format, ModelArgs, WorkingSetArgs, between, thread_count};
 use crate::devices::Processor;
 use crate::drafting::DraftArgs;
 use crate::load;
 use crate::memory::Guard;
-use crate::report::{count, size};
+use crate::ranks::Part;
+use crate::report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,6 +51,9 @@ pub struct Args {
     /// Timed runs of each test, after one to warm up
     #[arg(short, long, value_name = "N", default_value = "5", value_parser = between(1, 1_000_000))]
     repetitions: usize,
+    /// Skip that run
+    #[arg(long)]
+    no_warmup: bool,
     /// A Markdown table or a JSON array
     #[arg(short, long, value_enum, ignore_case = true, default_value = "md")]
     output: Format,
@@ -67,42 +73,6 @@ pub struct Args {
     threads: Vec<usize>,
     #[command(flatten)]
     drafts: DraftArgs,
-}
-
-#[derive(Clone, Copy, Serialize)]
-struct Test {
-    n_prompt: usize,
-    n_gen: usize,
-    n_depth: usize,
-    n_rows: usize,
-}
-
-/// What a group of tests shares, under llama-bench's names.
-#[derive(Clone, Serialize)]
-struct Setup {
-    cpu_info: String,
-    gpu_info: String,
-    backends: &'static str,
-    model_filename: String,
-    model_type: String,
-    model_size: usize,
-    model_n_params: usize,
-    n_ubatch: usize,
-    n_threads: usize,
-}
-
-#[derive(Serialize)]
-struct Record {
-    #[serde(flatten)]
-    setup: Setup,
-    #[serde(flatten)]
-    test: Test,
-    avg_ns: u64,
-    stddev_ns: u64,
-    avg_ts: f64,
-    stddev_ts: f64,
-    samples_ns: Vec<u64>,
-    samples_ts: Vec<f64>,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -127,15 +97,19 @@ pub fn run(args: Args) -> Result<()> {
         let processor = args.compute.processor(Some(n_threads))?;
         let device = processor.open(Precision::Fast)?;
         let description = device.describe();
-        let checkpoint;
-        let (name, blueprint) = match args.synthetic.blueprint()? {
-            Some(named) => named,
+        let opened;
+        let ((name, blueprint), checkpoint) = match args.synthetic.blueprint()? {
+            Some(named) => (named, None),
             None => {
-                checkpoint = args.model.open()?;
-                (args.model.name(), Blueprint::new(&checkpoint)?)
+                opened = args.model.open()?;
+                ((args.model.name(), Blueprint::new(&opened)?), Some(&opened))
             }
         };
-        let guard = Guard::new(&args.compute.memory, &processor);
+        let guard = Guard::new(&args.compute.memory, &processor).with_ranks(
+            (&blueprint, checkpoint),
+            (&processor, device.as_ref()),
+            Precision::Fast,
+        )?;
         let snapshots = usize::from(tests.iter().any(|test| test.n_depth > 0));
         let wanted_rows = args.rows.iter().copied().max().unwrap_or(1);
         let defaults = Options {
@@ -173,12 +147,15 @@ pub fn run(args: Args) -> Result<()> {
             n_ubatch: plan.step_rows,
             n_threads,
         };
-        let mut sequence = Sequence::new(load::model(&blueprint, &options, &guard, device, &|_| {})?);
+        let mut sequence = Sequence::new(load::backend(&blueprint, &options, &guard, device, &|_| {})?);
         for &test in &tests {
+            let team = guard.team().map(|team| &**team);
+            let times = test.measure(&mut sequence, &args, team)?;
             let record =
-                Record::new(&setup, test, &test.measure(&mut sequence, args.repetitions, args.fill_from)?);
+                Record::new(&setup, test, &times, Ranks::measure(team, test.tokens() * times.len())?);
             if args.output == Format::Md {
                 record.write_row(&mut out, records.is_empty())?;
+                record.describe_ranks().into_iter().for_each(report::note);
             }
             records.push(record);
         }
@@ -190,6 +167,12 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 impl Args {
+    pub fn part(&self) -> Result<Part<'_>> {
+        ensure!(self.kernels.is_none(), "--kernels times one GPU; start it without mpirun");
+        let synthetic = self.synthetic.blueprint()?.map(|(_, blueprint)| blueprint);
+        Ok(Part { model: &self.model, synthetic, compute: &self.compute, threads: &self.threads })
+    }
+
     fn tests(&self) -> Vec<Test> {
         let prompts = self.n_prompt.iter().map(|&n_prompt| (n_prompt, 0, 1));
         let replies =
@@ -200,107 +183,4 @@ impl Args {
         };
         self.n_depth.iter().flat_map(at_depth).filter(|test| test.tokens() > 0).collect()
     }
-}
-
-impl Test {
-    fn tokens(&self) -> usize {
-        self.n_prompt + self.n_gen
-    }
-
-    fn name(&self) -> String {
-        let name = if self.n_gen == 0 { format!("pp{}", self.n_prompt) } else { format!("tg{}", self.n_gen) };
-        let name = if self.n_rows == 1 { name } else { format!("{name} by {}", self.n_rows) };
-        if self.n_depth == 0 { name } else { format!("{name} @ d{}", self.n_depth) }
-    }
-
-    /// Times the test on random tokens. As in llama-bench, the warm-up is the whole prompt or one token,
-    /// and nothing is sampled.
-    fn measure(
-        &self,
-        sequence: &mut Sequence,
-        repetitions: usize,
-        fill_from: Option<usize>,
-    ) -> Result<Vec<Duration>> {
-        let vocab_size = sequence.model().spec().vocab_size as u32;
-        let mut rng = fastrand::Rng::with_seed(0);
-        let mut random = |len: usize| (0..len).map(|_| rng.u32(..vocab_size)).collect::<Vec<_>>();
-        // What an earlier test left in the cache serves as depth.
-        sequence.rewind(self.n_depth);
-        let computed = fill_from.map_or(self.n_depth, |len| len.min(self.n_depth));
-        feed(sequence, &random(computed.saturating_sub(sequence.tokens().len())), &[], 1)?;
-        if sequence.tokens().len() < self.n_depth {
-            sequence.repeat_to(self.n_depth)?;
-        }
-        sequence.snapshot()?;
-        feed(sequence, &random(self.n_prompt), &random(self.n_gen.min(self.n_rows)), self.n_rows)?;
-        (0..repetitions)
-            .map(|_| {
-                sequence.rewind(self.n_depth);
-                let (prompt, generated) = (random(self.n_prompt), random(self.n_gen));
-                let started = Instant::now();
-                feed(sequence, &prompt, &generated, self.n_rows)?;
-                Ok(started.elapsed())
-            })
-            .collect()
-    }
-}
-
-fn feed(sequence: &mut Sequence, prompt: &[u32], generated: &[u32], rows: usize) -> Result<()> {
-    let mut chunks = prompt.chunks(sequence.model().plan().step_rows);
-    while let Some(chunk) = chunks.next() {
-        sequence.step(chunk, Phase::Prefill, if chunks.len() == 0 { Wanted::Last } else { Wanted::None })?;
-    }
-    for tokens in generated.chunks(rows) {
-        sequence.step(tokens, Phase::Decode, Wanted::All)?;
-    }
-    Ok(())
-}
-
-impl Record {
-    fn new(setup: &Setup, test: Test, times: &[Duration]) -> Self {
-        let nanoseconds: Vec<_> = times.iter().map(|time| time.as_nanos() as f64).collect();
-        let samples_ts: Vec<_> = times.iter().map(|time| test.tokens() as f64 / time.as_secs_f64()).collect();
-        let ((avg_ns, stddev_ns), (avg_ts, stddev_ts)) = (spread(&nanoseconds), spread(&samples_ts));
-        Self {
-            setup: setup.clone(),
-            test,
-            avg_ns: avg_ns as u64,
-            stddev_ns: stddev_ns as u64,
-            avg_ts,
-            stddev_ts,
-            samples_ns: nanoseconds.iter().map(|&time| time as u64).collect(),
-            samples_ts,
-        }
-    }
-
-    fn write_row(&self, out: &mut impl Write, with_header: bool) -> io::Result<()> {
-        let mut line = |[model, size, params, backend, threads, test, rate]: [&str; 7]| {
-            writeln!(
-                out,
-                "| {model:<30} | {size:>10} | {params:>10} | {backend:<10} | {threads:>7} | {test:>15} | {rate:>20} |"
-            )
-        };
-        if with_header {
-            line(["model", "size", "params", "backend", "threads", "test", "t/s"])?;
-            let (left, right) = (|width| "-".repeat(width), |width: usize| format!("{:->width$}", ":"));
-            line([&left(30), &right(10), &right(10), &left(10), &right(7), &right(15), &right(20)])?;
-        }
-        let setup = &self.setup;
-        line([
-            &setup.model_type,
-            &size(setup.model_size),
-            &count(setup.model_n_params),
-            setup.backends,
-            &setup.n_threads.to_string(),
-            &self.test.name(),
-            &format!("{:.2} ± {:.2}", self.avg_ts, self.stddev_ts),
-        ])
-    }
-}
-
-/// The mean, and the standard deviation of a sample.
-fn spread(values: &[f64]) -> (f64, f64) {
-    let mean = values.iter().sum::<f64>() / values.len() as f64;
-    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-    (mean, (squares / (values.len() - 1).max(1) as f64).sqrt())
 }

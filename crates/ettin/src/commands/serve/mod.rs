@@ -136,6 +136,17 @@ impl ModelOptions {
     }
 }
 
+impl Args {
+    pub fn part(&self) -> Result<crate::ranks::Part<'_>> {
+        let is_alone = self.several.add_model.is_empty() && self.several.models_dir.is_none();
+        ensure!(
+            is_alone && self.model.engine.model.is_given(),
+            "several ranks serve one model; name it with -m or -hf, and leave out --add-model, --models-dir and --config"
+        );
+        Ok(self.model.engine.part())
+    }
+}
+
 fn seconds(count: usize) -> Duration {
     Duration::from_secs(count as u64)
 }
