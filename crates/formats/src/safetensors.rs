@@ -156,7 +156,15 @@ impl<'de> Visitor<'de> for Shape {
 
 /// Writes tensors, in the order given, to a new file at `path`.
 pub fn write(path: &Path, tensors: &[Tensor]) -> Result<()> {
+    write_described(path, tensors, &[])
+}
+
+/// The same, with these keys and values as the file's metadata.
+pub fn write_described(path: &Path, tensors: &[Tensor], metadata: &[(&str, String)]) -> Result<()> {
     let mut header = serde_json::Map::new();
+    if !metadata.is_empty() {
+        header.insert("__metadata__".to_owned(), metadata.iter().cloned().collect());
+    }
     let mut offset = 0;
     for Tensor { name, dtype, shape, data, .. } in tensors {
         if Dtype::from_safetensors_name(dtype.name()).is_none() {
@@ -176,7 +184,10 @@ pub fn write(path: &Path, tensors: &[Tensor]) -> Result<()> {
         let mut file = BufWriter::new(File::create(path)?);
         file.write_all(&(header.len() as u64).to_le_bytes())?;
         file.write_all(&header)?;
-        tensors.iter().try_for_each(|tensor| file.write_all(&tensor.data))?;
+        for Tensor { data, .. } in tensors {
+            file.write_all(data)?;
+            data.release(0..data.len());
+        }
         file.flush()
     };
     write_all().map_err(|error| Error::new(path, format_args!("cannot be written: {error}")))

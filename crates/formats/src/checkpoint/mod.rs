@@ -91,6 +91,14 @@ impl Checkpoint {
         }
     }
 
+    /// This model's settings with other tensors, whose names are distinct.
+    pub fn with_tensors(&self, mut tensors: Vec<Tensor>) -> Self {
+        tensors.sort_by(|a, b| a.name.cmp(&b.name));
+        let source = Source::Folder(self.folder().unwrap_or(&self.path).to_owned());
+        let (path, files) = (self.path.clone(), self.files.clone());
+        Self { path, source, files, tensors, overlays: Vec::new(), is_pack: self.is_pack }
+    }
+
     /// The path that was opened.
     pub fn path(&self) -> &Path {
         &self.path

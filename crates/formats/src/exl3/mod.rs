@@ -9,7 +9,7 @@ mod tile;
 pub use codebook::Codebook;
 pub use linear::Linear;
 pub use scales::Scales;
-pub use table::{Table, decode_ring, ring_bytes};
+pub use table::{Table, decode_ring, encode_ring, ring_bytes};
 pub use tile::{pack_states, tile_position, unpack_states};
 
 /// Applies the orthonormal Sylvester transform in place. It is its own inverse.

@@ -32,6 +32,16 @@ pub fn decode_ring(ring: &[u8], out: &mut [f32]) {
     }
 }
 
+/// Appends the ring of a closed path of `states`, each of which adds `bits` bits.
+pub fn encode_ring(scale: f32, states: &[u16], bits: usize, out: &mut Vec<u8>) {
+    out.extend(half::f16::from_f32(scale).to_le_bytes());
+    for run in states.chunks_exact(8) {
+        let stream =
+            run.iter().rfold(0, |stream, &state| stream << bits | u64::from(state) & ((1 << bits) - 1));
+        out.extend(&stream.to_le_bytes()[..bits]);
+    }
+}
+
 /// Quantized token embeddings. A row is a run of rings, each transformed and multiplied by signs.
 #[derive(Clone, Debug)]
 pub struct Table {

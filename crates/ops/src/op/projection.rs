@@ -1,5 +1,6 @@
 //! Linear layers and routed experts.
 
+use crate::reference::sigmoid;
 use crate::{Buffer, Vector, Weight, WeightSet};
 
 /// RMS normalisation, then a product with `weight`.
@@ -20,6 +21,17 @@ pub enum Gating {
     ClampedSilu(f32),
     /// `sigmoid(gate) * up`.
     Sigmoid,
+}
+
+impl Gating {
+    /// One value of `up` under its gate.
+    pub fn apply(self, gate: f32, up: f32) -> f32 {
+        match self {
+            Self::Silu => gate * sigmoid(gate) * up,
+            Self::ClampedSilu(limit) => Self::Silu.apply(gate.min(limit), up.clamp(-limit, limit)),
+            Self::Sigmoid => sigmoid(gate) * up,
+        }
+    }
 }
 
 /// The input of a projection. Naming its last step here lets a device fuse that step with the

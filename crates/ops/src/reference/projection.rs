@@ -8,12 +8,7 @@ fn product(matrix: &[f32], row: &[f32]) -> Vec<f32> {
 }
 
 fn gated(gating: Gating, gate: &[f32], up: &[f32]) -> Vec<f32> {
-    let combine = |(&gate, &up): (&f32, &f32)| match gating {
-        Gating::Silu => gate * sigmoid(gate) * up,
-        Gating::ClampedSilu(limit) => gate.min(limit) * sigmoid(gate.min(limit)) * up.clamp(-limit, limit),
-        Gating::Sigmoid => sigmoid(gate) * up,
-    };
-    gate.iter().zip(up).map(combine).collect()
+    gate.iter().zip(up).map(|(&gate, &up)| gating.apply(gate, up)).collect()
 }
 
 impl ReferenceDevice {
