@@ -37,6 +37,7 @@ mod gpu_memory;
 mod images;
 mod load;
 mod memory;
+mod packing;
 mod ranks;
 mod report;
 mod sampling;

@@ -59,6 +59,15 @@ pub fn size(bytes: usize) -> String {
     if mib < 1024.0 { format!("{mib:.2} MiB") } else { format!("{:.2} GiB", mib / 1024.0) }
 }
 
+/// A time, rounded to what matters at its length.
+pub fn duration(time: std::time::Duration) -> String {
+    match time.as_secs_f64().ceil() as u64 {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min", seconds / 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
 /// A number of parameters, as llama.cpp prints it.
 pub fn count(parameters: usize) -> String {
     let millions = parameters as f64 / 1e6;

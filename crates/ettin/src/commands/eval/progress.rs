@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use ettin_eval::Chunks;
 
-use crate::report;
+use crate::report::{self, duration};
 
 const PERIOD: Duration = Duration::from_secs(10);
 
@@ -37,13 +37,5 @@ impl<'a> Progress<'a> {
             done * count / total,
             so_far()
         ));
-    }
-}
-
-fn duration(time: Duration) -> String {
-    match time.as_secs_f64().ceil() as u64 {
-        seconds @ ..120 => format!("{seconds} s"),
-        seconds @ ..3600 => format!("{} min", seconds / 60),
-        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
     }
 }
