@@ -20,6 +20,7 @@ mod sections;
 mod selector;
 mod sensitivity;
 mod shards;
+mod side_files;
 mod splice;
 mod survey;
 #[cfg(test)]

@@ -81,6 +81,12 @@ pub fn is_quantized(module: &str) -> bool {
     QUANTIZED.contains(&last_word(module))
 }
 
+/// Whether it chooses the keys of sparse attention. Measuring texts are shorter than an indexer's budget, so its
+/// errors do not show in them.
+pub fn is_indexer(module: &str) -> bool {
+    has_words(module, "indexer")
+}
+
 /// The name without the number of its expert, and that number.
 pub fn without_expert(name: &str) -> (String, Option<usize>) {
     let parts = name.split_once(".experts.").and_then(|(start, rest)| {

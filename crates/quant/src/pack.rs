@@ -1,31 +1,29 @@
-//! The files of a pack: shards, their index, configs and what is copied from the source.
+//! The files of a pack: shards, their index and configs.
 
-use std::fs::{self, File};
+use std::fs;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ettin_formats::exl3::Codebook;
 use ettin_formats::{Checkpoint, Dtype, Tensor, safetensors};
 use ettin_model::{Blueprint, DraftFiles};
 use serde_json::{Map, Value, json};
 
-use crate::names::{Region, last_word, parent};
+use crate::names::{Region, is_quantized, last_word, parent};
+use crate::side_files::SideFiles;
 use crate::work::Work;
 use crate::{Error, Result};
 
 pub const NGRAM_FILE: &str = "ngram_embedding.safetensors";
 const INDEX_FILE: &str = "model.safetensors.index.json";
-const CONFIG_FILES: [&str; 2] = ["config.json", "quantization_config.json"];
-/// Folders of a model's own that are copied whole.
-const COMPANIONS: [&str; 3] = ["drafter", "dflash", "vision"];
-const WEIGHT_EXTENSIONS: [&str; 8] = ["safetensors", "gguf", "bin", "pt", "pth", "onnx", "h5", "partial"];
+pub const CONFIG_FILES: [&str; 2] = ["config.json", "quantization_config.json"];
 
 /// What was written.
 #[derive(Clone, Copy, Debug)]
 pub struct Summary {
     /// Of all its files.
     pub bytes: usize,
-    /// Of the layers' quantized matrices, with their padding and scales.
+    /// Of the layers' matrices, with their padding and scales.
     pub matrix_bytes: usize,
     /// Their average rate.
     pub bits: f64,
@@ -80,50 +78,17 @@ pub fn write_ngrams(work: &Work, mut tensors: Vec<Tensor>, cols: usize) -> Resul
     work.save(&work.pack().join(NGRAM_FILE), write)
 }
 
-/// The files of `source` that a pack copies, from its folder, and their size with the config's.
-pub fn side_files(source: &Checkpoint) -> Result<(Vec<PathBuf>, usize)> {
-    let (root, mut files) = (source.folder().unwrap_or(source.path()), Vec::new());
-    // The config is written again with indents, and its quantization settings twice.
-    let mut bytes = 4096 + 3 * format!("{:#}", source.json(CONFIG_FILES[0])?.unwrap_or_default()).len();
-    for folder in [""].into_iter().chain(COMPANIONS).filter(|folder| root.join(folder).is_dir()) {
-        for entry in root.join(folder).read_dir().map_err(Error::reading(root))? {
-            let name = entry.map_err(Error::reading(root))?.file_name();
-            let (file, text) = (Path::new(folder).join(&name), name.to_string_lossy().to_lowercase());
-            let is_replaced = WEIGHT_EXTENSIONS.contains(&last_word(&text))
-                || CONFIG_FILES.contains(&text.as_str())
-                || text.ends_with(".index.json");
-            let is_wanted = !(text.starts_with('.') || folder.is_empty() && is_replaced);
-            if let Some(metadata) = root.join(&file).metadata().ok().filter(|own| is_wanted && own.is_file())
-            {
-                bytes += metadata.len() as usize;
-                files.push(file);
-            }
-        }
-    }
-    Ok((files, bytes))
-}
-
 /// Adds everything but the shards, checks the pack as a loader would, and publishes it. `described` is the
-/// config's `quantization_config`, less its rates, and `files` are among [`side_files`].
+/// config's `quantization_config`, less its rates.
 pub fn finish(
     work: Work,
     source: &Checkpoint,
-    files: &[PathBuf],
+    side_files: &SideFiles,
     mut described: Value,
     layers: usize,
 ) -> Result<Summary> {
-    let (folder, root) = (work.pack(), source.folder().unwrap_or(source.path()));
-    for file in files {
-        let (from, to) = (root.join(file), folder.join(file));
-        let mut reader = File::open(&from).map_err(Error::reading(&from))?;
-        fs::create_dir_all(to.parent().unwrap_or(&folder)).map_err(Error::writing(&to))?;
-        work.save(&to, |path| {
-            File::create(path)
-                .and_then(|mut file| std::io::copy(&mut reader, &mut file))
-                .map(drop)
-                .map_err(Error::writing(&to))
-        })?;
-    }
+    let folder = work.pack();
+    side_files.copy(source, &work)?;
     let write = |name: &str, value: &Value| {
         work.save(&folder.join(name), |path| {
             fs::write(path, format!("{value:#}\n")).map_err(Error::writing(path))
@@ -140,10 +105,7 @@ pub fn finish(
     let pack = Checkpoint::open(&folder)?;
     let quantized = |is_within: fn(Region) -> bool| {
         let is_own = move |own: &&Tensor| Region::of(&own.name, layers).is_some_and(is_within);
-        pack.tensors()
-            .iter()
-            .filter(|own| pack.contains(&format!("{}.trellis", parent(&own.name))))
-            .filter(is_own)
+        pack.tensors().iter().filter(|own| is_quantized(parent(&own.name))).filter(is_own)
     };
     let is_layer = |region| matches!(region, Region::Layer(_));
     let bits = mean_bits(quantized(is_layer)).unwrap_or(16.0);
@@ -167,7 +129,7 @@ pub fn finish(
 
     let blueprint = Blueprint::new(&pack)?;
     blueprint.with_drafters(DraftFiles::within(&pack, blueprint.spec())?.as_slice())?;
-    let written = pack.files().iter().cloned().chain(files.iter().map(|file| folder.join(file)));
+    let written = pack.files().iter().cloned().chain(side_files.files.iter().map(|file| folder.join(file)));
     let written = written.chain(CONFIG_FILES.iter().chain([&INDEX_FILE]).map(|name| folder.join(name)));
     let summary = Summary {
         bytes: written.filter_map(|path| Some(path.metadata().ok()?.len() as usize)).sum(),
@@ -180,10 +142,13 @@ pub fn finish(
 
 /// The average rate of the linear layers among `tensors`, over their padded size.
 pub fn mean_bits<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Option<f64> {
-    let trellises = tensors.filter(|own| last_word(&own.name) == "trellis" && own.shape.len() == 3);
-    let (words, tiles) = trellises
-        .fold((0, 0), |(words, tiles), own| (words + own.elements(), tiles + own.shape[0] * own.shape[1]));
-    (tiles > 0).then(|| words as f64 / (16 * tiles) as f64)
+    let counts = tensors.filter_map(|own| match (last_word(&own.name), &own.shape[..]) {
+        ("trellis", [lines, tiles, _]) => Some((own.data.len(), 256 * lines * tiles)),
+        ("weight", [_, _]) => Some((own.data.len(), own.elements())),
+        _ => None,
+    });
+    let (bytes, weights) = counts.fold((0, 0), |sums, own| (sums.0 + own.0, sums.1 + own.1));
+    (weights > 0).then(|| 8.0 * bytes as f64 / weights as f64)
 }
 
 /// ExLlamaV3 writes a whole rate as an integer.
@@ -203,7 +168,7 @@ fn storage(pack: &Checkpoint) -> Map<String, Value> {
         };
         module["stored_tensors"][&tensor.name] =
             json!({"shape": tensor.shape, "n_bytes": tensor.data.len(), "dtype": format!("torch.{dtype}")});
-        if let Some(bits) = mean_bits([tensor].into_iter()) {
+        if let Some(bits) = mean_bits([tensor].into_iter().filter(|own| own.shape.len() == 3)) {
             (module["quant_format"], module["bits_per_weight"]) = ("exl3".into(), number(bits));
         }
         if let Some(codebook) = Codebook::ALL.into_iter().find(|own| own.name() == last_word(&tensor.name)) {

@@ -1,7 +1,7 @@
 //! From a checkpoint to a pack, in steps that a later run can take up.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ettin_formats::Checkpoint;
 use ettin_formats::exl3::Codebook;
@@ -12,6 +12,7 @@ use crate::layout::{Layout, Section};
 use crate::names::{Region, group};
 use crate::passes::Probes;
 use crate::rates::Allowance;
+use crate::side_files::SideFiles;
 use crate::survey::{Survey, digest};
 use crate::work::Work;
 use crate::{Calibration, Error, Host, Rate, Recipe, Result, Summary, pack, sensitivity, shards};
@@ -55,7 +56,7 @@ pub struct Quantizer<'a> {
     settings: Settings,
     layout: Layout,
     spec: ModelSpec,
-    side_files: (Vec<PathBuf>, usize),
+    side_files: SideFiles,
 }
 
 impl<'a> Quantizer<'a> {
@@ -69,8 +70,8 @@ impl<'a> Quantizer<'a> {
         let blueprint = Blueprint::new(checkpoint)?;
         let spec = blueprint.spec();
         blueprint.with_drafters(DraftFiles::within(checkpoint, spec)?.as_slice())?;
-        let (layout, side_files) = (Layout::new(checkpoint, spec)?, pack::side_files(checkpoint)?);
-        Allowance::new(&layout, &settings, side_files.1)?;
+        let (layout, side_files) = (Layout::new(checkpoint, spec)?, SideFiles::of(checkpoint)?);
+        Allowance::new(&layout, &settings, side_files.bytes)?;
         Ok(Self { checkpoint, settings, layout, spec: spec.clone(), side_files })
     }
 
@@ -85,14 +86,16 @@ impl<'a> Quantizer<'a> {
         /// Copies of a matrix, and of its inputs' moments, while it is coded.
         const COPIES: usize = 5;
         let groups: BTreeSet<_> = self.layout.matrices().map(|(_, own)| group(&own.name)).collect();
-        let rows = 3 * tokens + (groups.len() + self.layout.layers()) * Probes::TOKENS;
+        let rows = 2 * tokens + (groups.len() + self.layout.layers()) * Probes::TOKENS;
         let block = |section: &Section| {
             let sizes = || section.matrices.iter().map(|own| (own.rows * own.cols, own.cols * own.cols));
             let largest = sizes().map(|(weights, moments)| weights + moments).max().unwrap_or(0);
             2 * sizes().map(|(weights, _)| weights).sum::<usize>() + COPIES * largest * size_of::<f32>()
         };
         let residual_width = self.spec.hidden_size * self.spec.residual.streams();
-        rows * residual_width * size_of::<f32>() + self.layout.sections.values().map(block).max().unwrap_or(0)
+        let expert_inputs = if self.spec.has_experts() { 2 * tokens * self.spec.hidden_size } else { 0 };
+        (rows * residual_width + expert_inputs) * size_of::<f32>()
+            + self.layout.sections.values().map(block).max().unwrap_or(0)
     }
 
     /// Writes the pack as the new folder `out`. `survey` is a file that keeps the measurements for other runs.
@@ -105,10 +108,15 @@ impl<'a> Quantizer<'a> {
     ) -> Result<Summary> {
         let Self { checkpoint, settings, layout, .. } = self;
         let subject = digest(checkpoint, &calibration.identity())?;
-        survey.map(|path| Survey::read(path, &subject, self.spec.vocab_size)).transpose()?;
+        if let Some(path) = survey
+            && Survey::read(path, &subject, self.spec.vocab_size)?.is_none()
+        {
+            Survey::check_writable(path)?;
+        }
+        self.side_files.report(host);
         let work =
             Work::open(out, &format!("quantize {} {subject} {settings:?}", env!("CARGO_PKG_VERSION")))?;
-        let allowance = Allowance::new(layout, settings, self.side_files.1)?;
+        let allowance = Allowance::new(layout, settings, self.side_files.bytes)?;
         let path = survey.map_or_else(|| work.path(&format!("{subject}.json")), Path::to_owned);
         let mut survey = match Survey::read(&path, &subject, self.spec.vocab_size)? {
             Some(survey) => survey,
@@ -122,7 +130,9 @@ impl<'a> Quantizer<'a> {
             survey.sensitivities = sensitivity::measure(checkpoint, layout, &survey.texts, host)?;
             survey.write(&path)?;
         }
-        let rates = allowance.spend(&survey.sensitivities);
+        // The source's folder may have gained a file since, which would change the budget.
+        let (rates, side_files) =
+            work.decided(|| (allowance.spend(&survey.sensitivities), self.side_files.clone()))?;
         shards::write(checkpoint, layout, settings, (&rates, &survey.texts), &work, host)?;
 
         let mut described = json!({
@@ -139,6 +149,10 @@ impl<'a> Quantizer<'a> {
         {
             described["original_quantization_config"] = original.clone();
         }
-        pack::finish(work, checkpoint, &self.side_files.0, described, layout.layers())
+        let summary = pack::finish(work, checkpoint, &side_files, described, layout.layers())?;
+        if matches!(settings.budget, Some(Budget::Bytes(bytes)) if summary.bytes > bytes) {
+            host.note("warning: the pack is over --size, since a file that it copies grew during the run");
+        }
+        Ok(summary)
     }
 }

@@ -1,18 +1,21 @@
 //! Gives every matrix its rate: those that are pinned, and the rest by sensitivity within the budget.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ettin_formats::exl3::{Codebook, ring_bytes};
 
 use crate::knapsack::{self, Choice};
 use crate::layout::{Layout, Weights};
-use crate::names::{Region, group, has_words};
+use crate::names::{Region, group, has_words, is_indexer};
 use crate::sensitivity::Sensitivities;
 use crate::viterbi::usual_error;
 use crate::{Budget, Error, Rate, Result, Settings, pack, rings};
 
 /// Rates by module. An n-gram table has one too.
 pub type Rates = BTreeMap<String, Rate>;
+
+/// Indexers are small, and cannot be measured.
+const INDEXER_RATE: Rate = Rate { half_bits: 12 };
 
 /// What is known before any measurement.
 pub struct Allowance<'a> {
@@ -80,7 +83,7 @@ impl<'a> Allowance<'a> {
                         (least - budget_bytes) as f64 * 8.0 / blocks().map(cells).sum::<usize>() as f64;
                     let least = ((bits + missing) * 100.0).ceil() / 100.0;
                     format!(
-                        "the recipe needs at least {least} bits a weight; raise --bpw, or lower its rates"
+                        "with its pinned rates this pack needs at least {least} bits a weight; raise --bpw"
                     )
                 }
                 _ => format!(
@@ -141,6 +144,8 @@ fn fixed_bytes(layout: &Layout, pinned: &Rates) -> usize {
 fn pin(layout: &Layout, settings: &Settings) -> Result<Rates> {
     let mut modules = Vec::from_iter(layout.matrices().map(|(region, own)| (region, &own.name)));
     modules.extend(layout.ngrams.iter().map(|ngrams| (Region::Ngrams, &ngrams.name)));
+    let scaled =
+        BTreeSet::from_iter(layout.matrices().filter(|own| own.1.factor != 1.0).map(|own| &own.1.name));
     let pins = &settings.recipe.0;
     for (selector, _) in pins {
         if selector.last_layer() >= Some(layout.layers())
@@ -156,14 +161,15 @@ fn pin(layout: &Layout, settings: &Settings) -> Result<Rates> {
             Region::Head => Some(settings.head_rate),
             Region::Drafter => Some(settings.drafter_rate),
             Region::Ngrams => Some(settings.ngram_rate),
-            Region::Layer(_) | Region::Encoders => None,
+            Region::Layer(_) | Region::Encoders => is_indexer(name).then_some(INDEXER_RATE),
         };
         let named = pins.iter().rfind(|(selector, _)| selector.matches(name, region));
         let Some(rate) = named.map(|pin| pin.1).or(usual) else { continue };
         let is_table = matches!(region, Region::Embeddings | Region::Ngrams);
         let fault = if rate == Rate::FLOATS {
-            (layout.is_loud(region) && has_words(name, "experts"))
-                .then_some("loaders learn this layer's divisor from its scales, so it takes 1 to 8")
+            let is_loud = layout.is_loud(region) && has_words(name, "experts");
+            (is_loud || scaled.contains(name))
+                .then_some("loaders expect a factor in its scales, so give it 8 bits in a later line")
         } else if rate.half_bits % 2 == 1 && is_table {
             Some("tables take whole numbers")
         } else {

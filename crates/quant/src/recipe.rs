@@ -6,7 +6,7 @@ use std::str::FromStr;
 use crate::Selector;
 
 /// The bits of each weight of a matrix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize)]
 pub struct Rate {
     pub(crate) half_bits: usize,
 }

@@ -8,11 +8,15 @@ use ettin_model::ModelSpec;
 use serde_json::json;
 
 use crate::knapsack::{self, Choice};
-use crate::names::{Region, group, is_quantized, parent};
+use crate::names::{Region, group, is_indexer, is_quantized, parent};
 use crate::passes::{Block, Probes};
+use crate::side_files::SideFiles;
 use crate::viterbi::usual_error;
 use crate::work::Work;
 use crate::{Calibration, Error, Host, Result, Selector, Summary, kinship, pack};
+
+/// The sensitivity of a group that is not measured, which puts it before any that is.
+const FIRST_CLAIM: f64 = 1e12;
 
 /// The tensors of a pack that is being put together.
 pub struct Splice<'a> {
@@ -32,7 +36,7 @@ fn bytes(tensors: &[Tensor]) -> usize {
 
 /// The squared error of a version's codes.
 fn error(tensors: &[Tensor]) -> f64 {
-    pack::mean_bits(tensors.iter()).map_or(0.0, |bits| usual_error(0) / 4f64.powf(bits))
+    usual_error(0) / 4f64.powf(pack::mean_bits(tensors.iter()).unwrap_or(16.0))
 }
 
 impl<'a> Splice<'a> {
@@ -79,7 +83,7 @@ impl<'a> Splice<'a> {
         let groups = self.versions(others);
         let is_open = |own: &Tensor| groups.contains_key(&group(parent(&own.name)));
         let fixed = Vec::from_iter(self.tensors.iter().filter(|own| !is_open(own)).cloned());
-        let fixed_bytes = bytes(&fixed) + pack::side_files(self.base)?.1;
+        let fixed_bytes = bytes(&fixed) + SideFiles::of(self.base)?.bytes;
         let total = |pick: fn(&Versions) -> &[Tensor]| {
             fixed_bytes + groups.values().map(|own| bytes(pick(own))).sum::<usize>()
         };
@@ -96,7 +100,7 @@ impl<'a> Splice<'a> {
             BTreeMap::new()
         };
         let items = Vec::from_iter(groups.iter().map(|(name, versions)| {
-            let sensitivity = sensitivities.get(name).copied().unwrap_or(1.0);
+            let sensitivity = sensitivities.get(name).copied().unwrap_or(FIRST_CLAIM);
             Vec::from_iter(
                 versions.iter().map(|own| Choice { bytes: bytes(own), loss: sensitivity * error(own) }),
             )
@@ -148,7 +152,10 @@ impl<'a> Splice<'a> {
             probes.advance(&mut Block::load(&best, layer, &[], probes.texts(), host)?)?;
             let is_here =
                 |region| region == Region::Layer(layer) || (region == Region::Head && layer + 1 == layers);
-            for name in groups.keys().filter(|name| Region::of(name, layers).is_some_and(is_here)) {
+            for name in groups
+                .keys()
+                .filter(|name| Region::of(name, layers).is_some_and(is_here) && !is_indexer(name))
+            {
                 probes.launch(name, |texts, before| {
                     Block::load(&with_smallest(name), layer, &[], texts, host)?.run(texts, before)
                 })?;
@@ -173,6 +180,8 @@ impl<'a> Splice<'a> {
         if !described.is_object() {
             described = json!({"quant_method": "exl3"});
         }
+        let side_files = SideFiles::of(self.base)?;
+        side_files.report(host);
         // Nothing of a splice that was cut off is worth keeping.
         Work::open(out, "splice")?.discard();
         let work = Work::open(out, "splice")?;
@@ -181,6 +190,6 @@ impl<'a> Splice<'a> {
             pack::write_shard(&work, name, &sections[run.clone()].concat())?;
         }
         ngrams.map_or(Ok(()), |(tensors, spec)| pack::write_ngrams(&work, tensors, spec.head_width))?;
-        pack::finish(work, self.base, &pack::side_files(self.base)?.0, described, self.spec.layers.len())
+        pack::finish(work, self.base, &side_files, described, self.spec.layers.len())
     }
 }

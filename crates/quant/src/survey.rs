@@ -53,6 +53,12 @@ impl Survey {
         if is_whole { Ok(Some(survey)) } else { Err(refused("is damaged")) }
     }
 
+    /// Before the work that it would keep.
+    pub fn check_writable(path: &Path) -> Result<()> {
+        let unfinished = path.with_added_extension("partial");
+        fs::File::create(&unfinished).and_then(|_| fs::remove_file(unfinished)).map_err(Error::writing(path))
+    }
+
     pub fn write(&self, path: &Path) -> Result<()> {
         let unfinished = path.with_added_extension("partial");
         let written = fs::File::create(&unfinished).and_then(|mut file| {

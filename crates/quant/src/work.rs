@@ -3,11 +3,15 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use crate::{Error, Result};
 
 /// Its presence marks the folder as ours.
 const LOCK: &str = "ettin.lock";
 const JOB: &str = "job.txt";
+const DECISIONS: &str = "decisions.json";
 /// Lies in the folder until it is whole.
 const UNFINISHED: &str = "unfinished";
 
@@ -22,13 +26,17 @@ fn is_vacant(folder: &Path) -> bool {
 }
 
 impl Work {
-    /// Refuses an output that holds anything.
+    /// Refuses an output that holds anything, or that a finished pack could not replace.
     pub fn check(out: &Path) -> Result<()> {
-        if is_vacant(out) {
-            Ok(())
-        } else {
-            Err(Error::at(out, "already exists; remove it, or choose another --out"))
+        if !is_vacant(out) {
+            return Err(Error::at(out, "already exists; remove it, or choose another --out"));
         }
+        let Ok(empty) = out.canonicalize() else { return Ok(()) };
+        // Only trying tells a mount point from other folders.
+        if std::env::current_dir().is_ok_and(|current| current == empty) || fs::remove_dir(&empty).is_err() {
+            return Err(Error::at(out, "cannot be replaced; give --out a new folder inside it"));
+        }
+        fs::create_dir(&empty).map_err(Error::writing(out))
     }
 
     /// Makes the folder, or takes it over from an earlier run of the same `job`.
@@ -73,6 +81,19 @@ impl Work {
 
     pub fn has_output(&self) -> bool {
         !is_vacant(&self.parts()) || !is_vacant(&self.pack())
+    }
+
+    /// What the run that began the output decided, or else what `decide` does now.
+    pub fn decided<T: DeserializeOwned + Serialize>(&self, decide: impl FnOnce() -> T) -> Result<T> {
+        let path = self.path(DECISIONS);
+        if self.has_output() {
+            let saved = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+            return saved.ok_or_else(|| Error::at(&self.folder, "is damaged; remove the folder"));
+        }
+        let decisions = decide();
+        let bytes = serde_json::to_vec(&decisions).map_err(|error| Error::at(&path, error))?;
+        self.save(&path, |path| fs::write(path, bytes).map_err(Error::writing(path)))?;
+        Ok(decisions)
     }
 
     /// Has `write` make a file, which gets its name once it is on the disk.

@@ -2,7 +2,7 @@
 
 use std::path::{PathBuf, absolute};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ettin_formats::exl3::Codebook;
 use ettin_quant::{Budget, Quantizer, Rate, Recipe, Settings};
@@ -96,15 +96,17 @@ pub fn run(args: Args) -> Result<()> {
     let checkpoint = args.model.open()?;
     let quantizer = Quantizer::new(&checkpoint, settings)?;
     let text = args.text.for_model(corpus, &checkpoint, TOKENS_PER_INPUT * quantizer.widest_input(), &job)?;
-    let (needed, available) = (
-        quantizer.memory_bytes(text.tokens()),
-        Guard::new(&MemoryArgs::default(), &job.cpu()).budget_bytes(),
-    );
-    ensure!(
-        needed <= available,
-        "quantizing needs about {} of memory, and {} is available; lower --cal-rows, or free some",
-        report::size(needed),
-        report::size(available)
-    );
+    check_memory(&quantizer, text.shape(), Guard::new(&MemoryArgs::default(), &job.cpu()).budget_bytes())?;
     job.report(quantizer.write(&args.output.out, &text, args.survey.as_deref(), &job)?)
+}
+
+fn check_memory(quantizer: &Quantizer, (rows, cols): (usize, usize), available: usize) -> Result<()> {
+    let fits = |rows: &usize| quantizer.memory_bytes(rows * cols) <= available;
+    let advice = match Vec::from_iter(1..=rows).partition_point(fits) {
+        most if most == rows => return Ok(()),
+        0 => "use a machine with more".to_owned(),
+        most => format!("free some, or give --cal-rows {most}"),
+    };
+    let [needed, available] = [quantizer.memory_bytes(rows * cols), available].map(report::size);
+    bail!("quantizing needs about {needed} of memory, and {available} is available; {advice}")
 }

@@ -53,6 +53,11 @@ impl TextArgs {
     ) -> Result<Text<'a>> {
         let (spec, chat) = (ModelSpec::read(checkpoint)?, Chat::load(checkpoint)?);
         let cols = self.cal_cols.unwrap_or(DEFAULT_COLS.min(spec.context_len));
+        ensure!(
+            cols <= spec.context_len,
+            "--cal-cols is over the model's context of {} tokens; lower it",
+            spec.context_len
+        );
         let rows = self.cal_rows.unwrap_or(tokens.div_ceil(cols));
         let Some((path, corpus)) = self.file.as_ref().zip(corpus) else {
             return Ok(Text::Sampled(Box::new(Sampled {
@@ -86,10 +91,11 @@ impl TextArgs {
 }
 
 impl Text<'_> {
-    pub fn tokens(&self) -> usize {
+    /// Its chunks, and the tokens in each.
+    pub fn shape(&self) -> (usize, usize) {
         match self {
-            Self::Given(texts) => texts.iter().map(Vec::len).sum(),
-            Self::Sampled(own) => own.rows * own.cols,
+            Self::Given(texts) => (texts.len(), texts[0].len()),
+            Self::Sampled(own) => (own.rows, own.cols),
         }
     }
 }

@@ -30,6 +30,7 @@ fn a_killed_run_resumes_to_the_bytes_of_an_unbroken_one() {
     lock.lock().unwrap();
     desk.assert_refused(&broken, "another ettin is writing it");
     lock.unlock().unwrap();
+    desk.write("source/nohup.out", vec![0; 100_000]);
     let output = desk.ettin(&broken).output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr);
     assert!(log.contains("resuming") && !log.contains("sampling") && !log.contains("measuring"), "{log}");
@@ -91,6 +92,8 @@ fn bad_requests_are_refused_by_name_and_leave_nothing() {
         ("--bpw 3 --head-bits 2.5 --codebook mcg", "mul1"),
         ("--size 0.1MB", "the smallest such pack"),
         ("-f text", "--bpw"),
+        ("--bpw 3 --survey absent/kept.json", "cannot be written"),
+        ("--bpw 3 --cal-cols 1024", "over the model's context"),
         ("--bpw 3 --survey new/kept.json", "outside --out"),
     ] {
         desk.assert_refused(&format!("quantize -m source --out new {options}"), cause);

@@ -2,6 +2,7 @@
 
 use ettin_formats::Checkpoint;
 use ettin_model::{Blueprint, DraftFiles, TowerFiles};
+use ettin_quant::Quantizer;
 use ettin_testkit::Tiny;
 
 use crate::{logits, median_error, quantized, settings};
@@ -16,7 +17,9 @@ fn every_layout_keeps_its_logits_its_drafter_and_its_tower() {
         let spec = Blueprint::new(&checkpoint).unwrap().spec().clone();
         let heads = DraftFiles::within(&checkpoint, &spec).unwrap();
         // Searching all would take minutes, and floats are joined, split and scaled in the same way.
-        let recipe = format!("layers = 16\nhead = 8\n{}", if heads.is_some() { "drafter = 16" } else { "" });
+        let drafter = if heads.is_some() { "drafter = 16" } else { "" };
+        let scaled = if name.starts_with("mimo") { "o_proj = 8\n\"drafter.o_proj\" = 8" } else { "" };
+        let recipe = format!("layers = 16\nhead = 8\n{drafter}\n{scaled}");
         let folder = quantized(source.path(), settings(&recipe));
         let error =
             median_error(&logits(folder.path(), &tokens), &logits(source.path(), &tokens), tokens.len());
@@ -31,4 +34,11 @@ fn every_layout_keeps_its_logits_its_drafter_and_its_tower() {
             assert!(*pack.tensor(&tensor.name).unwrap().data == *tensor.data, "{}", tensor.name);
         }
     }
+}
+
+#[test]
+fn a_matrix_with_a_factor_in_it_cannot_stay_floats() {
+    let source = Tiny::mimo().folder();
+    let refusal = Quantizer::new(&Checkpoint::open(source.path()).unwrap(), settings("layers = 16")).err();
+    assert!(refusal.unwrap().to_string().contains("o_proj cannot have 16 bits"));
 }

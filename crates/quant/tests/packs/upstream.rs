@@ -103,7 +103,11 @@ fn assert_near_golden(name: &str, recipe: &str, is_measured: bool) {
     };
     let folder = quantized(source_of(&theirs).path(), wishes);
     if is_measured {
-        assert_same_listing(&Checkpoint::open(folder.path()).unwrap(), &theirs, false);
+        let ours = Checkpoint::open(folder.path()).unwrap();
+        assert_same_listing(&ours, &theirs, false);
+        let mut indexers =
+            ours.tensors().iter().filter(|own| own.name.contains("indexer") && own.shape.len() == 3);
+        assert!(indexers.all(|own| own.shape[2] == 6 * 16));
     }
     let golden = Checkpoint::open_alone(&theirs.path().with_extension("golden.safetensors")).unwrap();
     let tokens = Vec::from_iter(golden.integers("input_ids", 99).unwrap().into_iter().map(|id| id as u32));
@@ -121,7 +125,7 @@ fn glm_gives_transformers_logits() {
 #[test]
 fn mimo_gives_transformers_logits() {
     assert_near_golden("mimo_v2", "head = 8", true);
-    assert_near_golden("mimo_v2_48", "head = 8\nlayers = 16\n\"experts:47\" = 8", false);
+    assert_near_golden("mimo_v2_48", "head = 8\nlayers = 16\no_proj = 8\n\"experts:47\" = 8", false);
 }
 
 #[test]
