@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use ettin_server::{Access, Server};
 
-use crate::args::read_text;
+use crate::files::read_text;
 
 /// How a front end in a container reaches this machine. Nobody can register these names.
 const CONTAINER_HOSTS: [&str; 2] = ["host.docker.internal", "host.containers.internal"];

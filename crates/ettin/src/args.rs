@@ -1,10 +1,7 @@
 //! Arguments that several commands share.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, ValueEnum};
 use ettin_model::{MAX_CONTEXT_LEN, ModelSpec, Options};
@@ -12,7 +9,6 @@ use ettin_ops::CacheType;
 
 use crate::devices::Processor;
 
-const MAX_TEXT_BYTES: u64 = 4 << 20;
 const MAX_STEP_ROWS: usize = 65536;
 
 /// Parses a whole number from `min` to `max`.
@@ -32,22 +28,6 @@ pub fn limit(text: &str) -> Result<usize, &'static str> {
 /// Parses a number of threads.
 pub fn thread_count() -> RangedU64ValueParser<usize> {
     between(1, ettin_cpu::MAX_THREADS)
-}
-
-/// Reads a file that an option names, less any byte order mark, and with each CRLF as a newline.
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes));
-    let len = read.with_context(|| format!("{}: cannot be read", path.display()))?;
-    ensure!(len as u64 <= MAX_TEXT_BYTES, "{}: is over the limit of 4 MiB", path.display());
-    let text = String::from_utf8(bytes).ok();
-    let text = text.with_context(|| format!("{}: is not UTF-8; save it in that encoding", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-}
-
-/// A path that no shell has expanded, with a leading `~/` as the home folder.
-pub fn under_home(path: &str) -> PathBuf {
-    path.strip_prefix("~/").zip(std::env::home_dir()).map_or(path.into(), |(rest, home)| home.join(rest))
 }
 
 /// Which model.

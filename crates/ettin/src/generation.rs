@@ -84,7 +84,7 @@ impl ReplyArgs {
             variables: self.chat_template_kwargs.clone().unwrap_or_default(),
             max_tokens: Some(self.n_predict),
         };
-        let template = self.chat_template_file.as_deref().map(crate::args::read_text).transpose()?;
+        let template = self.chat_template_file.as_deref().map(crate::files::read_text).transpose()?;
         Ok(Replies { defaults, template })
     }
 }

@@ -1,16 +1,14 @@
 //! The options of image input, and the choice of a vision tower to load.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ettin_formats::Checkpoint;
 use ettin_image::MAX_FILE_BYTES;
 use ettin_model::{Blueprint, MAX_IMAGE_TOKENS, TowerFiles};
 
 use crate::args::{ModelArgs, between};
-use crate::report;
+use crate::{files, report};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Images")]
@@ -96,8 +94,5 @@ impl TowerArgs {
 
 /// An image file's bytes, or one more than it may have.
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.with_context(|| format!("{}: cannot be read", path.display()))?;
-    Ok(bytes)
+    files::read_bytes(path, MAX_FILE_BYTES)
 }

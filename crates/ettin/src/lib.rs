@@ -28,10 +28,10 @@ mod caching;
 #[doc(hidden)]
 pub mod cli;
 mod commands;
-mod corpus;
 mod devices;
 mod download;
 mod drafting;
+mod files;
 mod generation;
 mod gpu_memory;
 mod images;

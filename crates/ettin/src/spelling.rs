@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, Command};
 
-use crate::args::under_home;
+use crate::files::under_home;
 use crate::report;
 
 /// Options of one dash and several letters, which clap would read as bundles.

@@ -7,7 +7,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ettin_formats::exl3::Codebook;
 use ettin_quant::{Budget, Quantizer, Rate, Recipe, Settings};
 
-use crate::args::{MemoryArgs, ModelArgs, read_text};
+use crate::args::{MemoryArgs, ModelArgs};
+use crate::files::read_text;
 use crate::memory::Guard;
 use crate::packing::{OutputArgs, TextArgs};
 use crate::report;

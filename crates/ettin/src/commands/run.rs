@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use ettin_model::Sharing;
 use ettin_server::{Image, Prompt, Request};
 
-use crate::args::{EngineArgs, read_text, under_home};
+use crate::args::EngineArgs;
 use crate::drafting::DraftArgs;
+use crate::files::{read_text, under_home};
 use crate::generation::ReplyArgs;
 use crate::images::{self, TowerArgs};
 use crate::load::Serving;

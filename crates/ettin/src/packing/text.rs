@@ -11,7 +11,7 @@ use ettin_quant::Calibration;
 use super::sampled::Sampled;
 use super::{Job, refusal};
 use crate::args::between;
-use crate::{corpus, report};
+use crate::{files, report};
 
 const DEFAULT_COLS: usize = 512;
 
@@ -40,7 +40,7 @@ pub enum Text<'a> {
 impl TextArgs {
     /// Before any download, so that a wrong name fails at once.
     pub fn read(&self) -> Result<Option<String>> {
-        self.file.as_deref().map(corpus::read).transpose()
+        self.file.as_deref().map(files::read_corpus).transpose()
     }
 
     /// By default it has about so many `tokens`.

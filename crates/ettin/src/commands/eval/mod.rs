@@ -17,7 +17,7 @@ use self::contestant::{Contestant, Course};
 use self::progress::Progress;
 use self::recording::Recording;
 use crate::args::{MemoryArgs, ModelArgs};
-use crate::{corpus, report};
+use crate::{files, report};
 
 /// A base that has been run.
 struct Base {
@@ -76,7 +76,7 @@ fn prepare(
     saved: Option<&Base>,
 ) -> Result<(Option<Contestant>, Vec<Contestant>, Course)> {
     let processor = args.compute.processor(args.threads)?;
-    let text = args.file.as_deref().map(corpus::read).transpose()?;
+    let text = args.file.as_deref().map(files::read_corpus).transpose()?;
     let base = base.as_ref().map(Contestant::open).transpose();
     let base = base.context("--base is neither saved logits nor a usable model")?;
     ensure!(text.is_some() || saved.is_some(), "give a text with -f, or saved logits with --base");

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use ettin_formats::Checkpoint;
 use ettin_model::ModelSpec;
 
-use crate::args::{ModelArgs, under_home};
+use crate::args::ModelArgs;
+use crate::files::under_home;
 use crate::report;
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use ettin_server::Rule;
 use toml::{Table, Value};
 
 use super::{Args, ModelOptions};
-use crate::args::{read_text, under_home};
+use crate::files::{read_text, under_home};
 use crate::spelling::{is_given, respell, takes_path, usage_error};
 
 const VERSION: i64 = 1;
