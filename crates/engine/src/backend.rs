@@ -8,8 +8,8 @@ use ettin_ops::{Batch, Unit};
 use crate::{Error, Result, Vision};
 
 const CHUNKS_PER_STAGE: usize = 4;
-/// With fewer, experts would be bound by reading their weights.
-const MIN_STAGED_ROWS: usize = 512;
+/// Every step unpacks all the experts, which in shorter ones costs more than the overlap gains.
+const LEAST_EXPERT_ROWS: usize = 1024;
 
 /// The sizes of a loaded model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +73,8 @@ impl Limits {
     /// only once its first steps have reached the last of them, so then it takes more and shorter ones.
     pub fn chunk_rows(&self, len: usize, stages: usize) -> usize {
         let rows = if stages > 1 { len / (CHUNKS_PER_STAGE * stages) } else { self.step_rows };
-        rows.next_multiple_of(ettin_ops::PAGE_TOKENS).max(MIN_STAGED_ROWS).min(self.step_rows)
+        let least = LEAST_EXPERT_ROWS.min(self.step_rows.div_ceil(2));
+        rows.next_multiple_of(ettin_ops::PAGE_TOKENS).clamp(least, self.step_rows)
     }
 
     /// Whether a sequence can go back only to a checkpoint.

@@ -144,7 +144,8 @@ pub fn respell(cli: &Command, words: impl IntoIterator<Item = OsString>) -> Vec<
         }
         let lowered = attached.or(following.as_deref()).map(str::to_lowercase);
         let value = lowered.as_deref();
-        match replace(name, value) {
+        let has_warmup = name == "--no-warmup" && respelled.get(1).is_some_and(|command| command == "bench");
+        match if has_warmup { None } else { replace(name, value) } {
             Some((takes, replacement)) => {
                 let is_taken = matches!(takes, Value)
                     || matches!(takes, Switch) && value.is_some_and(|value| SWITCHES.contains(&value));

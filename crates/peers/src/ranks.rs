@@ -11,7 +11,7 @@ use crate::bench::{GENERATED_TOKENS, name};
 use crate::rounds::{Rounds, median};
 use crate::{Method, program};
 
-const PROMPT_TOKENS: usize = 4096;
+const PROMPT_TOKENS: usize = 8192;
 /// Without these, Open MPI would join ranks on one machine through shared memory.
 const OVER_LOOPBACK: [[&str; 2]; 4] =
     [["pml", "ob1"], ["btl", "self,tcp"], ["btl_tcp_if_include", "lo"], ["oob_tcp_if_include", "lo"]];
@@ -46,7 +46,7 @@ pub fn compare(ettin: &Path, model: &Path, method: &Method) -> Result<String> {
         OVER_LOOPBACK.iter().for_each(|setting| _ = mpirun.arg("--mca").args(setting));
         let pair =
             [measure(mpirun.arg(ettin), model, method)?, measure(&mut Command::new(ettin), model, method)?];
-        eprintln!("{}, round {number}: {pair:.1?}", model.display());
+        eprintln!("{}, round {number}: {pair:.4?}", model.display());
         rounds.push(pair);
     }
     table(&name(model).to_string(), &rounds)
@@ -107,7 +107,7 @@ mod tests {
         let table =
             table("m", &[[records([160.0, 19.0], &[55.0, 50.0]), records([100.0, 20.0], &[100.0])]]).unwrap();
         for line in [
-            "| pp4096, tokens/s | 160.0 | 100.0 | **1.60** | 1.60 to 1.60 | 160 | 0.5000 |",
+            "| pp8192, tokens/s | 160.0 | 100.0 | **1.60** | 1.60 to 1.60 | 160 | 0.5000 |",
             "| tg64, tokens/s | 19.0 | 20.0 | **0.95** |",
             "| Peak of rank 0, MiB | 55.0 | 100.0 | **0.55** |",
             "| Peak of rank 1, MiB | 50.0 | 100.0 | **0.50** |",

@@ -57,7 +57,7 @@ fn bench_reports_the_traffic_that_fit_assumes() {
     let model = folder_of(&Tiny::glm());
     let spec = ModelSpec::read(&Checkpoint::open(model.path()).unwrap()).unwrap();
     // Each number of threads loads the model again.
-    let options = ["-t", "2", "-p", "200", "-n", "16", "-ub", "50", "-r", "2", "-o", "json"];
+    let options = ["-t", "2", "-p", "200", "-n", "16", "-ub", "50", "-r", "2", "--no-warmup", "-o", "json"];
     let json = stdout_of(ettin(2, "bench", model.path()).args(options));
     let records: Vec<Value> = serde_json::from_str(&json).unwrap();
     assert_eq!(records.len(), 4);
