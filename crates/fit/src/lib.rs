@@ -7,15 +7,17 @@ mod link;
 mod names;
 pub mod quantity;
 mod query;
+mod question;
 mod recipes;
 mod scorecard;
 mod speed;
 mod subject;
 
-pub use analysis::{Analysis, ContextLimit, Question, Row, analyse};
+pub use analysis::{Analysis, ContextLimit, Row, analyse};
 pub use hardware::{Hardware, Stated};
 pub use link::{Crossing, Link};
 pub use query::{Query, catalogue};
+pub use question::Question;
 pub use scorecard::{Score, scorecard, scores};
 pub use speed::{Figure, Speed};
 pub use subject::{Subject, Weights};

@@ -7,7 +7,7 @@ use crate::{Result, names};
 
 /// What a round trip of two ranks over TCP on loopback took besides their work, halved: MPI, the system's
 /// network stack, and waking a rank. From `docs/performance.md`.
-const HOP_SECONDS: f64 = 200e-6;
+const HOP_SECONDS: f64 = 550e-6;
 
 /// What joins devices. Its rate is the nominal one, and its delay an estimate.
 #[derive(Clone, Copy, Debug, Serialize)]
