@@ -1,9 +1,28 @@
-//! With the `mpi` feature, compiles the calls to Open MPI and links its library.
+//! With the `mpi` feature, compiles the calls to Open MPI links its library, and hashes the sources.
 
 fn main() {
     println!("cargo::rerun-if-changed=src/mpi/calls.c");
     #[cfg(feature = "mpi")]
-    link_mpi();
+    {
+        link_mpi();
+        name_sources();
+    }
+}
+
+/// Two builds of one version may differ in their messages or their arithmetic.
+#[cfg(feature = "mpi")]
+fn name_sources() {
+    fn add(hash: &mut u64, path: &std::path::Path) {
+        let entries = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        std::collections::BTreeSet::from_iter(entries).iter().for_each(|entry| add(hash, entry));
+        *hash = xxhash_rust::xxh3::xxh3_64_with_seed(&std::fs::read(path).unwrap_or_default(), *hash);
+    }
+    let mut hash = 0;
+    for folder in ["ranks/src", "model/src", "ops/src", "cpu/src", "vulkan/src", "vulkan/shaders"] {
+        println!("cargo::rerun-if-changed=../{folder}");
+        add(&mut hash, format!("../{folder}").as_ref());
+    }
+    println!("cargo::rustc-env=ETTIN_SOURCES=+{:08x}", hash as u32);
 }
 
 #[cfg(feature = "mpi")]

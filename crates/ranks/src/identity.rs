@@ -12,7 +12,7 @@ const SAMPLE_BYTES: usize = 1024;
 /// A version of ettin, and a model.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
-    /// Of the program.
+    /// Of the program, with a hash of the sources that ranks must agree on.
     pub version: String,
     model: u64,
 }
@@ -37,7 +37,9 @@ impl Identity {
             hash.update(&data[sample.clone()]);
             data.release(sample);
         }
-        Self { version: env!("CARGO_PKG_VERSION").to_owned(), model: hash.digest() }
+        let version =
+            format!("{}{}", env!("CARGO_PKG_VERSION"), option_env!("ETTIN_SOURCES").unwrap_or_default());
+        Self { version, model: hash.digest() }
     }
 
     /// Says how a follower's differs from rank 0's.

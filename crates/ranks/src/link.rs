@@ -21,6 +21,11 @@ pub trait Link: Send + Sync {
     /// The ranks in all.
     fn ranks(&self) -> usize;
 
+    /// Fails if a rank is known to be lost.
+    fn check(&self) -> Result<(), Lost> {
+        Ok(())
+    }
+
     /// Starts a message on its way to the next rank, without waiting for that to take it.
     fn send(&self, message: Words) -> Result<(), Lost>;
 

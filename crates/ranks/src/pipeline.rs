@@ -51,6 +51,8 @@ impl Pipeline {
 
     /// Runs the first layers, and returns when their results were handed to the link.
     fn send(&mut self, batch: &Batch, tapped: &mut Vec<f32>) -> Result<Instant> {
+        // Open requests must hear of a loss before mpirun kills this rank, and a chunk takes seconds.
+        self.team.link.check()?;
         let on_tap = &mut |rows: &[f32]| tapped.extend_from_slice(rows);
         let residual = self.model.forward_part(batch, 0..self.lent.start, None, &self.taps, on_tap)?;
         let sent = Instant::now();

@@ -73,7 +73,10 @@ impl<'a> Worker<'a> {
                     if engine.is_busy() { self.inbox.try_recv() } else { self.wait(engine, last_busy) };
                 let (job, client) = match order {
                     Ok(order) => order,
-                    Err(TryRecvError::Disconnected) if open.is_empty() => return save_all(engine),
+                    // A cancelled request can be saved only once its steps are back from the other ranks.
+                    Err(TryRecvError::Disconnected) if open.is_empty() && !engine.is_busy() => {
+                        return save_all(engine);
+                    }
                     Err(_) => break,
                 };
                 let request =

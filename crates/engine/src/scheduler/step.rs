@@ -28,7 +28,10 @@ impl Engine {
         }
         self.land(&flight.parts, listener);
         let time = self.backend.now() - flight.started;
-        self.pace.record(flight.prompt_rows, flight.has_replies, time);
+        // Waiting behind a prompt is not time that the replies had to themselves.
+        if flight.prompt_rows > 0 || !flight.is_behind_prompt {
+            self.pace.record(flight.prompt_rows, flight.has_replies, time);
+        }
         self.may_admit |= flight.prompt_rows > 0;
         if flight.prompt_rows == 0 && !flight.is_behind_prompt {
             self.speculator.record_step(flight.reply_rows, time);

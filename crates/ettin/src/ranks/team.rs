@@ -24,11 +24,16 @@ impl Guard {
         if is_bound && matches!(processor, Processor::Cpu { .. }) && ettin_cpu::default_threads() == 1 {
             report::note("warning: mpirun has bound this rank to one core; give it --bind-to none");
         }
-        let has_own_memory =
-            self.is_given() || processor.real_gpu().is_some_and(|gpu| gpu.kind == Kind::Discrete);
+        // Ranks share a card's memory only if they were given the same one.
+        let card = match processor {
+            Processor::Gpu(gpu, settings) if gpu.kind == Kind::Discrete => {
+                format!("GPU {:?}", settings.adapter)
+            }
+            _ => String::new(),
+        };
         // Two boxes may well have the same host name.
-        let machine =
-            std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().filter(|_| !has_own_memory);
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+        let machine = boot.ok().filter(|_| !self.is_given()).map(|boot| boot + &card);
         Offer { member: self.member(), machine, device: device.describe(), layout: device.state_layout() }
     }
 

@@ -103,11 +103,13 @@ impl Link for Mpi {
         self.ranks
     }
 
+    fn check(&self) -> Result<(), Lost> {
+        self.mail().lost.clone().map_or(Ok(()), Err)
+    }
+
     fn send(&self, message: Words) -> Result<(), Lost> {
-        let mut mail = self.mail();
-        mail.lost.clone().map_or(Ok(()), Err)?;
-        mail.unsent.push_back(message);
-        drop(mail);
+        self.check()?;
+        self.mail().unsent.push_back(message);
         self.carrier.unpark();
         Ok(())
     }
