@@ -27,7 +27,7 @@ fn the_error_on_exllamav3s_layer_is_no_more_than_its_own() {
         let predicted = Prepared::new(weights, Some(&inputs), seed).output_errors().pow2().sum()
             * crate::viterbi::usual_error(6) as f32
             / (rows.dot(&source).pow2().sum() / rows.nrows() as f32);
-        assert!(error < 0.0051, "seed {seed}: {error}");
+        assert!(error < 0.0048, "seed {seed}: {error}");
         assert!((0.8..1.25).contains(&(error / predicted)), "{error}, but {predicted} was predicted");
     }
     let error = relative_error(&rows, weights, &quantized(weights, None, 0));
