@@ -7,7 +7,7 @@ use ettin_ops::{Batch, Unit};
 
 use crate::{Error, Result, Vision};
 
-const CHUNKS_PER_STAGE: usize = 4;
+const CHUNKS_PER_STAGE: usize = 3;
 /// Every step unpacks all the experts, which in shorter ones costs more than the overlap gains.
 const LEAST_EXPERT_ROWS: usize = 1024;
 
